@@ -1,0 +1,1 @@
+"""Read and write benchmarks, and tuning by measurement."""

@@ -1,0 +1,1 @@
+"""Where tasks run. Executors know nothing of NetCDF or Zarr."""

@@ -1,0 +1,110 @@
+"""Boxes of array indices, and the regular grids that tile them."""
+
+import itertools
+import math
+from collections.abc import Iterator
+from typing import NamedTuple, Self
+
+Shape = tuple[int, ...]
+Index = tuple[int, ...]
+
+
+def ceil_div(count: int, step: int) -> int:
+    return -(-count // step)
+
+
+def grid_shape(shape: Shape, tile: Shape) -> Shape:
+    """Return how many tiles cover each axis."""
+    return tuple(ceil_div(size, step) for size, step in zip(shape, tile, strict=True))
+
+
+def replaced(shape: Shape, axis: int, size: int) -> Shape:
+    return (*shape[:axis], size, *shape[axis + 1 :])
+
+
+class Box(NamedTuple):
+    """The indices from `start` up to, but not including, `stop`. A scalar's box has no axes."""
+
+    start: Index
+    stop: Index
+
+    @classmethod
+    def whole(cls, shape: Shape) -> Self:
+        return cls((0,) * len(shape), tuple(shape))
+
+    @classmethod
+    def tile(cls, index: Index, tile: Shape) -> Self:
+        """Return the full-size tile at a place in a grid."""
+        start = tuple(place * step for place, step in zip(index, tile, strict=True))
+        return cls(start, tuple(low + step for low, step in zip(start, tile, strict=True)))
+
+    @property
+    def shape(self) -> Shape:
+        return tuple(max(high - low, 0) for low, high in zip(self.start, self.stop, strict=True))
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+    @property
+    def slices(self) -> tuple[slice, ...]:
+        return tuple(map(slice, self.start, self.stop))
+
+    def within(self, outer: "Box") -> tuple[slice, ...]:
+        """Return the slices that pick this box from an array that holds `outer`.
+
+        Write `array[*box.within(outer), ...]` to get a view of a scalar too.
+        """
+        return tuple(
+            slice(low - origin, high - origin)
+            for low, high, origin in zip(self.start, self.stop, outer.start, strict=True)
+        )
+
+    def overlap(self, other: "Box") -> "Box":
+        """Return the indices in both boxes. Its size is 0 if there are none."""
+        start = tuple(map(max, self.start, other.start))
+        return Box(start, tuple(map(max, start, map(min, self.stop, other.stop))))
+
+    def along(self, axis: int, start: int, stop: int) -> "Box":
+        """Return this box with another range on one axis."""
+        return Box(replaced(self.start, axis, start), replaced(self.stop, axis, stop))
+
+    def in_tiles(self, tile: Shape) -> "Box":
+        """Return the places, in a grid of tiles, of those that this box touches."""
+        start = tuple(low // step for low, step in zip(self.start, tile, strict=True))
+        return Box(start, grid_shape(self.stop, tile) if self.size else start)
+
+    def widened(self, tile: Shape) -> "Box":
+        """Return the smallest box of whole tiles that holds this one."""
+        places = self.in_tiles(tile)
+        return Box(Box.tile(places.start, tile).start, Box.tile(places.stop, tile).start)
+
+    def indices(self) -> Iterator[Index]:
+        return itertools.product(*map(range, self.start, self.stop))
+
+    def tiles(self, tile: Shape) -> Iterator[tuple[Index, "Box"]]:
+        """Yield, in C order, each touched tile's place and the part of this box in it."""
+        for index in self.in_tiles(tile).indices():
+            yield index, Box.tile(index, tile).overlap(self)
+
+    def pieces(self, shape: Shape) -> Iterator["Box"]:
+        """Cut this box, from its own corner, into pieces of at most a shape."""
+        for start in itertools.product(*map(range, self.start, self.stop, shape)):
+            stop = tuple(low + step for low, step in zip(start, shape, strict=True))
+            yield Box(start, tuple(map(min, stop, self.stop)))
+
+    def __str__(self) -> str:
+        ranges = (f"{low}:{high}" for low, high in zip(self.start, self.stop, strict=True))
+        return f"[{', '.join(ranges)}]"
+
+
+def slab(shape: Shape, unit: Shape, most: int) -> Shape:
+    """Return the largest multiple of `unit` with at most `most` items, grown from the last axis.
+
+    It is never smaller than one unit.
+    """
+    grown = list(unit)
+    for axis in reversed(range(len(shape))):
+        room = max(most // math.prod(grown), 1)
+        grown[axis] *= min(room, max(ceil_div(shape[axis], unit[axis]), 1))
+    return tuple(grown)

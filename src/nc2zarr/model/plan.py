@@ -1,0 +1,92 @@
+"""A plan: the three grids of every variable, and how the work on them is cut."""
+
+import itertools
+import math
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+
+from nc2zarr.model.box import Box, Shape, grid_shape
+from nc2zarr.model.codec import Codec
+
+
+@dataclass(frozen=True)
+class RegionGrid:
+    """Cuts a box into regions of whole `unit`s: `parts` near-equal runs along each axis.
+
+    `box` is the whole array, or the part that an append changes. It starts on an object's edge,
+    units are counted from there, and a unit is a whole multiple of an object.
+    """
+
+    box: Box
+    unit: Shape
+    parts: Shape
+
+    def __len__(self) -> int:
+        return math.prod(self.parts) if self.box.size else 0
+
+    def __iter__(self) -> Iterator[Box]:
+        if not self.box.size:
+            return
+        for ranges in itertools.product(*map(self._ranges, range(len(self.parts)))):
+            yield Box(tuple(low for low, _ in ranges), tuple(high for _, high in ranges))
+
+    def _ranges(self, axis: int) -> list[tuple[int, int]]:
+        units, parts = grid_shape(self.box.shape, self.unit)[axis], self.parts[axis]
+        start, stop, step = self.box.start[axis], self.box.stop[axis], self.unit[axis]
+        edges = [min(start + part * units // parts * step, stop) for part in range(parts + 1)]
+        return list(itertools.pairwise(edges))
+
+
+@dataclass(frozen=True)
+class Pass:
+    """One copy of a variable into an array with these chunks.
+
+    A task reads its region one `block` at a time, counted from the region's corner. A block is
+    a whole multiple of a chunk. `memory` is the most that one task's buffers hold, and `decodes`
+    is how many times the pass decodes each byte that it reads.
+    """
+
+    chunks: Shape
+    shards: Shape | None
+    block: Shape
+    regions: RegionGrid
+    memory: int
+    decodes: float = 1.0
+
+    @property
+    def objects(self) -> Shape:
+        """The shape of one stored file or object."""
+        return self.shards or self.chunks
+
+
+@dataclass(frozen=True)
+class VariablePlan:
+    """`final` writes the store. `stages` come before it, uncompressed, in scratch space.
+
+    `time_axis` is the axis that an append is likely to lengthen.
+    """
+
+    dims: tuple[str, ...]
+    shape: Shape
+    dtype: str
+    codec: Codec
+    final: Pass
+    stages: tuple[Pass, ...] = ()
+    time_axis: int | None = None
+    reasons: tuple[str, ...] = ()
+
+    @property
+    def passes(self) -> tuple[Pass, ...]:
+        return (*self.stages, self.final)
+
+
+@dataclass(frozen=True)
+class Plan:
+    """The layout of a whole store, for `workers` workers on the file system `fs`."""
+
+    variables: Mapping[str, VariablePlan]
+    zarr_format: int
+    fs: str
+    workers: int
+    max_memory: int
+    notes: tuple[str, ...] = ()

@@ -1,0 +1,166 @@
+"""Declare an option once, as a field of a frozen dataclass.
+
+The flag, the `NC2ZARR_*` variable, the key in `nc2zarr.toml` and the Python keyword all come from
+that field, and all go through its parser. A parser takes text from a flag, or the number, list or
+mapping that TOML and Python can give, and raises `RefusedError`.
+"""
+
+import dataclasses
+import os
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass
+from typing import Any, TypeVar, get_type_hints
+
+from nc2zarr.errors import RefusedError, did_you_mean
+from nc2zarr.model.sizes import parse_duration, parse_size
+
+T = TypeVar("T")
+Parser = Callable[[Any], Any]
+
+
+@dataclass(frozen=True)
+class Option:
+    """`shown` describes the default in help. A `repeatable` flag's parser gets a list."""
+
+    parse: Parser
+    metavar: str
+    help: str
+    shown: str | None
+    repeatable: bool
+    short: str | None
+
+
+def option(
+    default: Any,
+    parse: Parser,
+    metavar: str,
+    help: str,
+    *,
+    shown: str | None = None,
+    repeatable: bool = False,
+    short: str | None = None,
+) -> Any:
+    """Declare a field. An option whose parser is `switch` takes no value."""
+    if shown is None and default and isinstance(default, str | int | float):
+        shown = str(default)
+    declared = Option(parse, metavar, help, shown, repeatable, short)
+    return dataclasses.field(default_factory=lambda: default, metadata={"option": declared})
+
+
+def flag_name(name: str) -> str:
+    return "--" + name.replace("_", "-")
+
+
+def declared_options(group: type[Any]) -> Iterator[tuple[type[Any], str, Option]]:
+    """Yield the class, name and declaration of each option in a group and the groups it holds."""
+    for field in dataclasses.fields(group):
+        if declared := field.metadata.get("option"):
+            yield group, field.name, declared
+        elif inner := _inner_group(group, field):
+            yield from declared_options(inner)
+
+
+def _inner_group(group: type[Any], field: dataclasses.Field[Any]) -> type[Any] | None:
+    kind = get_type_hints(group)[field.name] if isinstance(field.type, str) else field.type
+    return kind if isinstance(kind, type) and dataclasses.is_dataclass(kind) else None
+
+
+def build(group: type[T], given: Mapping[str, Any]) -> T:
+    """Parse the given options into a group. None means 'not given'; unknown names are refused."""
+    known = {name for _, name, _ in declared_options(group)}
+    for name in given.keys() - known:
+        raise RefusedError(f"There is no option '{name}' here. {did_you_mean(name, known)}")
+    return _build(group, given)
+
+
+def _build(group: type[Any], given: Mapping[str, Any]) -> Any:
+    values = {}
+    for field in dataclasses.fields(group):
+        declared = field.metadata.get("option")
+        if declared and given.get(field.name) is not None:
+            try:
+                values[field.name] = declared.parse(given[field.name])
+            except RefusedError as error:
+                raise RefusedError(f"{flag_name(field.name)}: {error}") from None
+        elif not declared and (inner := _inner_group(group, field)):
+            values[field.name] = _build(inner, given)
+    return group(**values)
+
+
+def switch(value: object) -> bool:
+    word = str(value).strip().lower()
+    if word not in ("true", "yes", "on", "1", "false", "no", "off", "0", ""):
+        raise RefusedError(f"'{value}' is neither true nor false.")
+    return word in ("true", "yes", "on", "1")
+
+
+def text(value: object) -> str:
+    if isinstance(value, os.PathLike):
+        return os.fsdecode(value)
+    if not isinstance(value, str | int | float):
+        raise RefusedError(f"{value!r} is not text.")
+    return str(value)
+
+
+def texts(value: object) -> tuple[str, ...]:
+    """Parse one text or several, leaving commas alone."""
+    return tuple(map(text, value if isinstance(value, list | tuple) else [value]))
+
+
+def names(value: object) -> tuple[str, ...]:
+    """Parse `a,b`, or a list of such texts."""
+    return tuple(name.strip() for item in texts(value) for name in item.split(",") if name.strip())
+
+
+def pairs(value: object) -> dict[str, str]:
+    """Parse `a=1,b=2`, a list of such texts, or a mapping."""
+    if isinstance(value, Mapping):
+        return {text(name): text(item) for name, item in value.items()}
+    found: dict[str, str] = {}
+    for item in names(value):
+        name, equals, setting = (part.strip() for part in item.partition("="))
+        if not (name and equals and setting):
+            raise RefusedError(f"'{item}' is not of the form NAME=VALUE.")
+        if name in found:
+            raise RefusedError(f"'{name}' is given twice.")
+        found[name] = setting
+    return found
+
+
+def count(value: object) -> int:
+    """Parse a whole number above zero."""
+    digits = text(value).strip()
+    if not (digits.isascii() and digits.isdigit() and len(digits) < 19 and int(digits)):
+        raise RefusedError(f"'{value}' is not a whole number above zero.")
+    return int(digits)
+
+
+def size(value: object) -> int:
+    return parse_size(text(value))
+
+
+def duration(value: object) -> float:
+    return parse_duration(text(value))
+
+
+@dataclass(frozen=True)
+class OneOf:
+    """A parser for one of a few words. The shell completes them."""
+
+    words: tuple[str, ...]
+
+    def __call__(self, value: object) -> str:
+        word = text(value).strip().lower()
+        if word not in self.words:
+            raise RefusedError(f"'{value}' is not a choice. {did_you_mean(word, self.words)}")
+        return word
+
+
+def choice(default: str | None, words: str, help: str, *, shown: str | None = None) -> Any:
+    """Declare an option that takes one of the words in `a|b|c`."""
+    return option(default, OneOf(tuple(words.split("|"))), words, help, shown=shown)
+
+
+def flag(help: str) -> Any:
+    """Declare an option that is off unless it is given."""
+    return option(False, switch, "", help)

@@ -1,0 +1,1 @@
+"""From a schema and wishes to a plan. No I/O."""

@@ -1,0 +1,1 @@
+"""Things that give a schema and fill a buffer."""

@@ -1,0 +1,46 @@
+"""The one protocol that every source follows."""
+
+from collections.abc import Sequence
+from typing import Protocol
+
+import numpy as np
+
+from nc2zarr.model.box import Box
+from nc2zarr.model.schema import Array, Schema, SourceFile
+
+
+class Reader(Protocol):
+    """Reads one variable, in that variable's own indices.
+
+    A reader travels inside a task, so it pickles to a few kilobytes and opens files only when it
+    is used. Several threads may call it at once. Damaged input raises `BadInputError`.
+    """
+
+    def read(self, box: Box, out: Array) -> None:
+        """Fill `out`, which has the box's shape and the variable's type, but any strides."""
+
+    def read_reference(self, box: Box) -> Array:
+        """Return the same values through a library that shares no decoding with `read`."""
+
+
+class Source(Protocol):
+    """A schema and its values. It stays in the process that plans."""
+
+    @property
+    def schema(self) -> Schema: ...
+
+    @property
+    def files(self) -> Sequence[SourceFile]: ...
+
+    def reader(self, name: str, box: Box) -> Reader:
+        """Return a reader that carries only what it needs for boxes inside this one."""
+
+
+def load(source: Source, name: str, box: Box | None = None) -> Array:
+    """Return a variable's stored values, or a box of them."""
+    variable = source.schema.variables[name]
+    box = variable.box if box is None else box
+    out = np.empty(box.shape, variable.dtype)
+    if box.size:
+        source.reader(name, box).read(box, out)
+    return out

@@ -1,0 +1,1 @@
+"""Bytes under keys: local folders, buckets and web servers. Nothing here knows Zarr."""

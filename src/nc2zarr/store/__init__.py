@@ -1,0 +1,1 @@
+"""The Zarr side: metadata, codecs, chunks, the manifest and the commit."""

@@ -1,0 +1,73 @@
+"""Where a task's time goes.
+
+Code marks its work with `timed`. Whoever wants the figures runs it inside `metering`.
+"""
+
+import os
+import threading
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from typing import Literal, NamedTuple
+
+Phase = Literal["read", "decode", "compute", "checksum", "encode", "write", "drain"]
+
+
+class Span(NamedTuple):
+    """One operation. `start` is in seconds since the epoch; `worker` is host:pid:thread."""
+
+    phase: Phase
+    start: float
+    seconds: float
+    nbytes: int
+    worker: str
+
+
+class Meter:
+    """Seconds by phase and, when tracing, every operation."""
+
+    def __init__(self, *, trace: bool = False) -> None:
+        self.seconds: dict[str, float] = {}
+        self.spans: list[Span] = []
+        self.trace = trace
+
+    def add(self, phase: Phase, seconds: float, nbytes: int) -> None:
+        with _ADDING:
+            self.seconds[phase] = self.seconds.get(phase, 0.0) + seconds
+        if self.trace:
+            worker = f"{os.uname().nodename}:{os.getpid()}:{threading.get_native_id()}"
+            self.spans.append(Span(phase, time.time() - seconds, seconds, nbytes, worker))
+
+
+_ADDING = threading.Lock()
+_METER: ContextVar[Meter | None] = ContextVar("meter", default=None)
+
+
+@contextmanager
+def metering(*, trace: bool = False) -> Iterator[Meter]:
+    """Collect what is `timed` in this context."""
+    meter = Meter(trace=trace)
+    token = _METER.set(meter)
+    try:
+        yield meter
+    finally:
+        _METER.reset(token)
+
+
+class timed:
+    """Time one operation. Set `nbytes` inside the block if it is not known before. Don't nest."""
+
+    __slots__ = ("_start", "nbytes", "phase")
+
+    def __init__(self, phase: Phase, nbytes: int = 0) -> None:
+        self.phase = phase
+        self.nbytes = nbytes
+
+    def __enter__(self) -> "timed":
+        self._start = time.perf_counter()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        if meter := _METER.get():
+            meter.add(self.phase, time.perf_counter() - self._start, self.nbytes)

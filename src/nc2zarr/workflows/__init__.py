@@ -1,0 +1,1 @@
+"""The pipeline, composed. Workflows emit events and never print."""
