@@ -1,0 +1,187 @@
+"""Options for where tasks run, and the `[site]` preset that describes a centre's machines."""
+
+import dataclasses
+import os
+import re
+import tomllib
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from nc2zarr.errors import RefusedError, did_you_mean
+from nc2zarr.model.sizes import parse_duration
+from nc2zarr.options.declare import (
+    OneOf,
+    choice,
+    count,
+    declared_options,
+    duration,
+    flag,
+    option,
+    size,
+    switch,
+    text,
+    texts,
+)
+
+QUEUES = ("slurm", "lsf", "pbs", "sge")
+LAUNCHERS = ("srun", "jsrun", "blaunch", "mpirun")
+
+_CLOCK = re.compile(r"(?:([0-9]{1,4})-)?([0-9]{1,5}):([0-5][0-9])(?::([0-5][0-9]))?")
+
+
+def walltime(value: object) -> int:
+    """Parse `2h`, `90min`, `HH:MM`, `HH:MM:SS` or `D-HH:MM:SS` as seconds.
+
+    A bare number is minutes, as it is to Slurm and LSF.
+    """
+    given = text(value).strip()
+    if match := _CLOCK.fullmatch(given):
+        days, hours, minutes, seconds = (int(part or 0) for part in match.groups())
+        total = ((days * 24 + hours) * 60 + minutes) * 60 + seconds
+    else:
+        try:
+            total = round(parse_duration(f"{given}min" if given[-1:].isdigit() else given))
+        except RefusedError:
+            total = 0
+    if not total:
+        raise RefusedError(f"'{value}' is not a wall time. Write it like 2h, 30min or 02:00:00.")
+    return total
+
+
+def word(value: object) -> str:
+    """Parse a name that goes into a job script's header, where there is no reliable quoting."""
+    name = text(value).strip()
+    if not re.fullmatch(r"[\w.,:@/+=%][\w.,:@/+=%-]*", name, re.ASCII):
+        raise RefusedError(f"{name!r} is not a name: it has a space or a special character.")
+    return name
+
+
+def directives(value: object) -> tuple[str, ...]:
+    """Parse options for the batch system. Each becomes one line of a job script's header."""
+    found = tuple(item.strip() for item in texts(value))
+    for item in found:
+        if not (item.startswith("-") and item.isprintable()):
+            raise RefusedError(f"{item!r} is not one line that starts with '-', such as --qos=low.")
+    return found
+
+
+def _directives_by_fs(value: object) -> dict[str, tuple[str, ...]]:
+    if not isinstance(value, Mapping):
+        raise RefusedError('Write it as a table, such as {nvme = "-alloc_flags nvme"}.')
+    kinds = OneOf(("posix", "gpfs", "lustre", "nvme", "object"))
+    return {kinds(kind): directives(items) for kind, items in value.items()}
+
+
+@dataclass(frozen=True)
+class Site:
+    """A centre's machines. `defaults` holds values for the options of `Cluster`."""
+
+    cores_per_node: int | None = None
+    memory_per_node: int | None = None
+    whole_nodes: bool = False
+    launcher: str | None = None
+    scratch: str | None = None
+    fs_job_option: Mapping[str, tuple[str, ...]] = dataclasses.field(default_factory=dict)
+    defaults: Mapping[str, Any] = dataclasses.field(default_factory=dict)
+
+
+_SITE_FACTS = {
+    "cores_per_node": count,
+    "memory_per_node": size,
+    "whole_nodes": switch,
+    "launcher": OneOf(LAUNCHERS),
+    "scratch": text,
+    "fs_job_option": _directives_by_fs,
+}
+
+
+def _site_table(path: str) -> Mapping[str, Any]:
+    try:
+        with open(os.path.expanduser(path), "rb") as file:
+            table = tomllib.load(file).get("site")
+    except OSError as error:
+        raise RefusedError(f"Can't read {path}: {error.strerror}.") from None
+    except ValueError as error:
+        raise RefusedError(f"{path} is not TOML: {error}.") from None
+    if not isinstance(table, Mapping):
+        raise RefusedError(f"{path} has no [site] table.")
+    return table
+
+
+def _site(value: object) -> Site:
+    """Parse a `[site]` table, or the name of a TOML file that has one."""
+    if isinstance(value, Site):
+        return value
+    table = value if isinstance(value, Mapping) else _site_table(text(value))
+    parsers = {name: declared.parse for _, name, declared in declared_options(Cluster)}
+    del parsers["site"], parsers["scheduler"]
+    parsers |= _SITE_FACTS
+    parsed = {}
+    for key, item in table.items():
+        name = str(key).replace("-", "_")
+        if name not in parsers:
+            raise RefusedError(f"[site] has no setting '{key}'. {did_you_mean(name, parsers)}")
+        try:
+            parsed[name] = parsers[name](item)
+        except RefusedError as error:
+            raise RefusedError(f"[site] {key}: {error}") from None
+    facts = {name: parsed.pop(name) for name in _SITE_FACTS if name in parsed}
+    return Site(**facts, defaults=parsed)
+
+
+@dataclass(frozen=True)
+class Cluster:
+    """Clusters"""
+
+    executor: str = choice(
+        "auto", "auto|threads|dask|slurm|lsf|pbs|sge|allocation", "Where the tasks run."
+    )
+    scheduler: str | None = option(
+        None, text, "ADDRESS_OR_FILE", "Use a Dask cluster that is already running."
+    )
+    queue: str | None = option(None, word, "NAME", "The queue or partition for jobs.")
+    account: str | None = option(None, word, "NAME", "The account or project that jobs charge.")
+    walltime: int | None = option(
+        None, walltime, "TIME", "Each job's time limit, such as 2h or 02:00:00.", shown="1h"
+    )
+    workers_per_node: int | None = option(
+        None, count, "N", "The most workers on one node.", shown="its cores"
+    )
+    worker_memory: int | None = option(
+        None, size, "SIZE", "Memory to request for each worker.", shown="2GiB"
+    )
+    interface: str | None = option(None, word, "NAME", "The network interface, such as ib0.")
+    prologue: tuple[str, ...] = option(
+        (), texts, "COMMAND", "A shell line to run at the start of each job.", repeatable=True
+    )
+    placement: str | None = choice(
+        None, "pack|scatter", "Fill few nodes with workers, or spread them.", shown="pack"
+    )
+    exclusive: bool = flag("Share no node with other jobs.")
+    job_option: tuple[str, ...] = option(
+        (), directives, "OPTION", "One more option for sbatch, bsub or qsub.", repeatable=True
+    )
+    wait_timeout: float | None = option(
+        None, duration, "TIME", "Give up after this long with no worker.", shown="1h"
+    )
+    site: Site = option(Site(), _site, "FILE", "A TOML file with a [site] preset.")
+
+    def __post_init__(self) -> None:
+        if self.scheduler and self.executor not in ("auto", "dask"):
+            raise RefusedError(
+                f"--scheduler and --executor {self.executor} contradict each other. "
+                "Give one of them."
+            )
+
+    def with_site_defaults(self) -> "Cluster":
+        """Fill what was not given from the preset. Its executor is only a candidate for `auto`."""
+        filled = {}
+        for name, default in self.site.defaults.items():
+            given = getattr(self, name)
+            if name != "executor":
+                filled[name] = default + given if isinstance(given, tuple) else given or default
+        site = dataclasses.replace(
+            self.site, defaults={k: v for k, v in self.site.defaults.items() if k == "executor"}
+        )
+        return dataclasses.replace(self, site=site, **filled)
