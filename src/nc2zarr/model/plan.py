@@ -3,10 +3,19 @@
 import itertools
 import math
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
 
 from nc2zarr.model.box import Box, Shape, grid_shape
 from nc2zarr.model.codec import Codec
+
+
+class Fixed(NamedTuple):
+    """Grids that a plan must take as they are, and the part of the array to write."""
+
+    chunks: Shape
+    shards: Shape | None
+    window: Box
 
 
 @dataclass(frozen=True)
@@ -63,7 +72,8 @@ class Pass:
 class VariablePlan:
     """`final` writes the store. `stages` come before it, uncompressed, in scratch space.
 
-    `time_axis` is the axis that an append is likely to lengthen.
+    `time_axis` is the axis that an append is likely to lengthen, and `roles` says what each axis
+    is (`planners.axes`). With `auto_codec`, `codec` stands in until a trial has chosen one.
     """
 
     dims: tuple[str, ...]
@@ -74,15 +84,53 @@ class VariablePlan:
     stages: tuple[Pass, ...] = ()
     time_axis: int | None = None
     reasons: tuple[str, ...] = ()
+    roles: tuple[str, ...] = ()
+    itemsize: int = 1
+    auto_codec: bool = False
 
     @property
     def passes(self) -> tuple[Pass, ...]:
         return (*self.stages, self.final)
 
+    @property
+    def nbytes(self) -> int:
+        return math.prod(self.shape) * self.itemsize
+
+    @property
+    def chunk_bytes(self) -> int:
+        return math.prod(self.final.chunks) * self.itemsize
+
+    @property
+    def chunk_count(self) -> int:
+        return math.prod(grid_shape(self.shape, self.final.chunks))
+
+    @property
+    def files(self) -> int:
+        """How many files or objects hold the values."""
+        return math.prod(grid_shape(self.shape, self.final.objects))
+
+    @property
+    def memory(self) -> int:
+        """The most that one task holds, in any pass."""
+        return max(step.memory for step in self.passes)
+
+    @property
+    def moved_bytes(self) -> int:
+        """The bytes that all passes decode and write, before compression."""
+        items = sum(step.regions.box.size * (step.decodes + 1) for step in self.passes)
+        return round(items * self.itemsize)
+
+    @property
+    def scratch_bytes(self) -> int:
+        return self.itemsize * sum(s.regions.box.widened(s.chunks).size for s in self.stages)
+
 
 @dataclass(frozen=True)
 class Plan:
-    """The layout of a whole store, for `workers` workers on the file system `fs`."""
+    """The layout of a whole store, for `workers` workers on the file system `fs`.
+
+    `settings` holds the layout options that were given, as `Layout.settings` spells them.
+    """
 
     variables: Mapping[str, VariablePlan]
     zarr_format: int
@@ -90,3 +138,8 @@ class Plan:
     workers: int
     max_memory: int
     notes: tuple[str, ...] = ()
+    settings: Mapping[str, Any] = field(default_factory=dict)
+
+    @property
+    def scratch_bytes(self) -> int:
+        return sum(variable.scratch_bytes for variable in self.variables.values())

@@ -1,0 +1,191 @@
+"""Options for how a store is laid out. None means that an option was not given."""
+
+import dataclasses
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any, Literal
+
+from nc2zarr.errors import RefusedError, did_you_mean
+from nc2zarr.model.codec import Codec
+from nc2zarr.options.declare import (
+    OneOf,
+    build,
+    choice,
+    count,
+    names,
+    option,
+    pairs,
+    size,
+    text,
+    texts,
+)
+
+WHOLE = -1
+
+_pattern = OneOf(("balanced", "timeseries", "map", "point", "write"))
+_VARIABLE_KEYS = ("access", "chunks", "chunk_size", "shards", "codec")
+
+
+def _weight(value: str) -> float:
+    try:
+        weight = float(value)
+    except ValueError:
+        weight = math.nan
+    if not 0 <= weight <= 1e9:
+        raise RefusedError(f"'{value}' is not a weight. Write a mix like timeseries=3,map=1.")
+    return weight
+
+
+def _access(value: object) -> dict[str, float]:
+    if not isinstance(value, Mapping):
+        value = [item if "=" in item else f"{item}=1" for item in names(value)]
+    weights = {_pattern(name): _weight(weight) for name, weight in pairs(value).items()}
+    weights = {name: weight for name, weight in sorted(weights.items()) if weight}
+    if not weights:
+        raise RefusedError("Give a pattern with a weight above zero, such as timeseries.")
+    for alone in ("balanced", "write"):
+        if alone in weights and len(weights) > 1:
+            raise RefusedError(f"'{alone}' can't be part of a mix. Mix timeseries, map and point.")
+    return weights
+
+
+def lengths(value: object) -> dict[str, int]:
+    """Parse `time=8760,lat=128`."""
+    if not (found := pairs(value)):
+        raise RefusedError("Give a dimension and a length, such as time=24.")
+    return {dim: count(length) for dim, length in found.items()}
+
+
+def _tile(value: object) -> dict[str, int]:
+    given = pairs(value)
+    whole = {dim: WHOLE for dim, length in given.items() if length == str(WHOLE)}
+    return lengths({**given, **dict.fromkeys(whole, 1)}) | whole
+
+
+def _chunk_size(value: object) -> int | Literal["max"]:
+    return "max" if text(value).strip().lower() == "max" else size(value)
+
+
+def _shards(value: object) -> dict[str, int] | str:
+    if isinstance(value, str) and "=" not in value:
+        return OneOf(("auto", "none"))(value)
+    return _tile(value)
+
+
+def _zarr_format(value: object) -> int:
+    return int(OneOf(("3", "2"))(value))
+
+
+def _codec(value: object) -> Codec | Literal["auto"]:
+    return "auto" if text(value).strip().lower() == "auto" else Codec.parse(text(value))
+
+
+def _tables(value: object) -> Mapping[Any, Any]:
+    """Turn `t:codec=small` into what TOML gives for `[variable.t]`."""
+    if isinstance(value, Mapping):
+        return value
+    tables: dict[str, dict[str, str]] = {}
+    for item in texts(value):
+        target, equals, setting = item.partition("=")
+        name, _, key = target.rpartition(":")
+        if not (name and equals):
+            raise RefusedError(
+                f"'{item}' is not of the form NAME:KEY=VALUE, such as t:codec=small. "
+                "To pick the variables to convert, use --variables."
+            )
+        tables.setdefault(name, {})[key] = setting
+    return tables
+
+
+def _variables(value: object) -> dict[str, "Layout"]:
+    layouts = {}
+    for name, table in _tables(value).items():
+        if not isinstance(table, Mapping):
+            raise RefusedError(f"The settings of '{name}' must be a table, like [variable.t].")
+        settings = {text(key).replace("-", "_"): item for key, item in table.items()}
+        for key in settings.keys() - set(_VARIABLE_KEYS):
+            raise RefusedError(
+                f"'{name}' can't have a '{key}' of its own. {did_you_mean(key, _VARIABLE_KEYS)}"
+            )
+        try:
+            layouts[text(name).strip("/")] = build(Layout, settings)
+        except RefusedError as error:
+            raise RefusedError(f"{name}: {error}") from None
+    return layouts
+
+
+def _spelt(value: object) -> str:
+    if isinstance(value, Mapping):
+        return ",".join(f"{name}={item}" for name, item in sorted(value.items()))
+    return str(value)
+
+
+@dataclass(frozen=True)
+class Layout:
+    """Layout"""
+
+    access: Mapping[str, float] | None = option(
+        None,
+        _access,
+        "PATTERN",
+        "How the data will be read: balanced, timeseries, map, point, write, "
+        "or a mix such as timeseries=3,map=1.",
+        shown="balanced",
+    )
+    fs: str | None = choice(
+        None, "auto|posix|gpfs|lustre|nvme|object", "The file system to plan for.", shown="auto"
+    )
+    chunks: Mapping[str, int] | None = option(
+        None, _tile, "DIM=N,...", "Chunk lengths, such as time=24,lat=-1. -1 is the whole axis."
+    )
+    chunk_size: int | Literal["max"] | None = option(
+        None, _chunk_size, "SIZE|max", "The most that a chunk holds, before compression."
+    )
+    shards: Mapping[str, int] | str | None = option(
+        None, _shards, "auto|none|DIM=N,...", "How chunks are packed into files.", shown="auto"
+    )
+    zarr_format: int | None = option(None, _zarr_format, "3|2", "The Zarr format.", shown="3")
+    codec: Codec | Literal["auto"] | None = option(
+        None,
+        _codec,
+        "NAME[:LEVEL]",
+        "fast, small, none, auto (by a trial on the data), blosc-lz4, blosc-zstd, zstd or gzip.",
+        shown="fast",
+    )
+    grow: Mapping[str, int] | None = option(
+        None, lengths, "DIM=N", "Plan for the length that appends will bring a dimension to."
+    )
+    variable: Mapping[str, "Layout"] | None = option(
+        None,
+        _variables,
+        "NAME:KEY=VALUE",
+        "One variable's own access, chunks, chunk-size, shards or codec, such as t:codec=small.",
+        repeatable=True,
+    )
+    plan: str | None = option(None, text, "FILE", "Take the layout from a saved plan.")
+
+    def of(self, name: str) -> "Layout":
+        """Return the settings that hold for one variable.
+
+        Its own access, chunks or chunk size replace all three, since together they make one wish.
+        """
+        own = (self.variable or {}).get(name)
+        if own is None:
+            return self
+        keys = {key for key in _VARIABLE_KEYS if getattr(own, key) is not None}
+        if keys & (sizing := {"access", "chunks", "chunk_size"}):
+            keys |= sizing
+        return dataclasses.replace(self, **{key: getattr(own, key) for key in keys})
+
+    def settings(self) -> dict[str, Any]:
+        """Return the given options, other than `plan`, as texts that `build` reads back."""
+        given = {
+            field.name: value
+            for field in dataclasses.fields(self)
+            if field.name != "plan" and (value := getattr(self, field.name)) is not None
+        }
+        spelt: dict[str, Any] = {name: _spelt(value) for name, value in given.items()}
+        if self.variable is not None:
+            spelt["variable"] = {name: own.settings() for name, own in self.variable.items()}
+        return spelt
