@@ -47,6 +47,11 @@ def option(
     return dataclasses.field(default_factory=lambda: default, metadata={"option": declared})
 
 
+def as_given() -> Any:
+    """Declare a field that keeps the options as they were given, before parsing."""
+    return dataclasses.field(default_factory=dict, repr=False, metadata={"given": True})
+
+
 def flag_name(name: str) -> str:
     return "--" + name.replace("_", "-")
 
@@ -82,6 +87,8 @@ def _build(group: type[Any], given: Mapping[str, Any]) -> Any:
                 values[field.name] = declared.parse(given[field.name])
             except RefusedError as error:
                 raise RefusedError(f"{flag_name(field.name)}: {error}") from None
+        elif "given" in field.metadata:
+            values[field.name] = {name: value for name, value in given.items() if value is not None}
         elif not declared and (inner := _inner_group(group, field)):
             values[field.name] = _build(inner, given)
     return group(**values)

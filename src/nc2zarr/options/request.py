@@ -1,8 +1,12 @@
 """Everything that a user asks of a conversion."""
 
+import json
+from collections.abc import Mapping
 from dataclasses import dataclass, field
+from typing import Any
 
 from nc2zarr.options.cluster import Cluster
+from nc2zarr.options.declare import as_given, declared_options
 from nc2zarr.options.derivation import Derivation
 from nc2zarr.options.layout import Layout
 from nc2zarr.options.reading import Reading
@@ -18,3 +22,11 @@ class Request:
     writing: Writing = field(default_factory=Writing)
     remote: Remote = field(default_factory=Remote)
     cluster: Cluster = field(default_factory=Cluster)
+    given: Mapping[str, Any] = as_given()
+
+    @property
+    def recipe(self) -> dict[str, Any]:
+        """The given options that decide what values a store holds, as JSON data."""
+        names = [name for group in (Reading, Derivation) for _, name, _ in declared_options(group)]
+        chosen = {name: self.given[name] for name in names if name in self.given}
+        return dict(json.loads(json.dumps(chosen, default=str)))

@@ -56,9 +56,6 @@ class Storage(Protocol):
     def write(self, key: str, data: Bytes) -> Entry:
         """Create or replace an object in one step."""
 
-    def create(self, key: str, data: Bytes) -> bool:
-        """Write an object only if there is none, and say whether it was written."""
-
     def upload(self, key: str) -> Upload: ...
 
     def walk(self, prefix: str = "") -> Iterator[Entry]:

@@ -1,0 +1,29 @@
+"""`nc2zarr convert`"""
+
+import click
+
+from nc2zarr.cli.declare import inputs_and_output, nc2zarr_command
+from nc2zarr.cli.terminal import Terminal
+from nc2zarr.options.request import Request
+
+
+@nc2zarr_command(
+    "convert",
+    Request,
+    examples=[
+        "nc2zarr convert era5_t.nc out.zarr --workers 40 --fs nvme",
+        "nc2zarr convert 'era5/*.nc' out.zarr --access timeseries --resume",
+        "nc2zarr convert era5/ s3://bucket/era5.zarr --append",
+    ],
+)
+@click.argument("paths", nargs=-1, metavar="INPUT... OUTPUT", type=click.Path(readable=False))
+def command(terminal: Terminal, request: Request, paths: tuple[str, ...]) -> None:
+    """Convert NetCDF files to one verified Zarr store.
+
+    An INPUT is a file, a quoted glob, a folder, @list.txt or a URL.
+    """
+    from nc2zarr.cli.report_view import show_report
+    from nc2zarr.workflows.convert import convert
+
+    inputs, output = inputs_and_output(terminal, paths)
+    show_report(terminal, convert(inputs, output, request, terminal.listen))

@@ -1,0 +1,195 @@
+"""Turn a function and its option groups into a command."""
+
+import contextlib
+import inspect
+import os
+import signal
+import threading
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import Any, NoReturn
+
+import click
+from click.core import ParameterSource
+
+from nc2zarr.cli.config import read_config, setting_name
+from nc2zarr.cli.terminal import Terminal
+from nc2zarr.errors import Nc2zarrError, RefusedError
+from nc2zarr.options.declare import OneOf, Option, build, declared_options, flag_name, switch, texts
+
+
+class _Terminated(KeyboardInterrupt):
+    """SIGTERM, which unwinds as Ctrl-C does."""
+
+
+class _Flag(click.Option):
+    """A flag of an option group. Its text goes to the option's own parser."""
+
+    def __init__(self, heading: str, name: str, declared: Option) -> None:
+        self.heading = heading
+        spelling = flag_name(name)
+        is_switch = declared.parse is switch
+        words = declared.parse.words if isinstance(declared.parse, OneOf) else None
+        super().__init__(
+            [
+                f"{spelling}/--no-{spelling[2:]}" if is_switch else spelling,
+                *([declared.short] if declared.short else []),
+                name,
+            ],
+            multiple=declared.repeatable,
+            metavar=None if is_switch else declared.metavar,
+            help=declared.help + (f"  [default: {declared.shown}]" if declared.shown else ""),
+            shell_complete=words and (lambda _, __, start: _starting(words, start)),  # type: ignore[arg-type]
+            type=None if is_switch or words else click.Path(readable=False),
+        )
+
+    def get_help_record(self, ctx: click.Context) -> tuple[str, str] | None:
+        record = super().get_help_record(ctx)
+        return record and (record[0].partition(" / ")[0], record[1])
+
+
+def _starting(words: Sequence[str], start: str) -> list[str]:
+    return [word for word in words if word.startswith(start)]
+
+
+class _Command(click.Command):
+    def format_options(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        sections: dict[str, list[tuple[str, str]]] = {}
+        for param in self.get_params(ctx):
+            if isinstance(param, click.Option) and (record := param.get_help_record(ctx)):
+                is_general = param.name in (*_GENERAL, "help")
+                heading = getattr(param, "heading", "General" if is_general else "Options")
+                sections.setdefault(heading, []).append(record)
+        for heading, records in sections.items():
+            with formatter.section(heading):
+                formatter.write_dl(records, col_max=26)
+
+
+_GENERAL = {
+    "as_json": click.Option(["--json", "as_json"], is_flag=True, help="Print one JSON document."),
+    "quiet": click.Option(["-q", "--quiet"], is_flag=True, help="Show no progress or notices."),
+    "debug": click.Option(["--debug"], is_flag=True, help="Show a traceback on failure."),
+    "config": click.Option(
+        ["--config"], metavar="FILE", help="Read options from a file.  [default: nc2zarr.toml]"
+    ),
+}
+
+
+def nc2zarr_command(
+    name: str, *groups: type[Any], examples: Sequence[str] = ()
+) -> Callable[[Callable[..., int | None]], click.Command]:
+    """Declare a command that is called with a `Terminal`, then each group, then its own arguments.
+
+    It may return an exit status.
+    """
+
+    def declare(function: Callable[..., int | None]) -> click.Command:
+        flags = {
+            option: _Flag((inspect.getdoc(owner) or "").splitlines()[0], option, declared)
+            for group in groups
+            for owner, option, declared in declared_options(group)
+        }
+
+        def call(terminal: Terminal, values: dict[str, Any]) -> int | None:
+            given = {option: values.pop(option) for option in flags}
+            built = [
+                build(group, {option: given[option] for _, option, _ in declared_options(group)})
+                for group in groups
+            ]
+            return function(terminal, *built, **values)
+
+        own = reversed(getattr(function, "__click_params__", []))
+        return _Command(
+            name,
+            callback=lambda **values: _run(call, values),
+            params=[*own, *flags.values(), *_GENERAL.values()],
+            help=inspect.getdoc(function),
+            epilog="\n  ".join(["\b\nExamples:", *examples]) if examples else None,
+        )
+
+    return declare
+
+
+def _run(call: Callable[[Terminal, dict[str, Any]], int | None], values: dict[str, Any]) -> None:
+    context = click.get_current_context()
+    terminal = Terminal(as_json=values["as_json"], quiet=values["quiet"])
+    debug = values["debug"]
+    try:
+        terminal.settings = read_config(values.pop("config") or os.environ.get("NC2ZARR_CONFIG"))
+        _fill_in(context, values, terminal.settings)
+        terminal.as_json, terminal.quiet = values.pop("as_json"), values.pop("quiet")
+        debug = values.pop("debug")
+        with _unwinding_on_sigterm():
+            status = call(terminal, values)
+    except (click.ClickException, click.exceptions.Exit, BrokenPipeError):
+        raise
+    except (Exception, KeyboardInterrupt) as error:
+        if debug:
+            raise
+        message, status = _explain(error)
+        terminal.fail(" ".join([message, *getattr(error, "__notes__", [])]), status)
+    finally:
+        terminal.close()
+    context.exit(status or 0)
+
+
+def _fill_in(context: click.Context, values: dict[str, Any], settings: Mapping[str, Any]) -> None:
+    """Give each flag that was left out its value from the environment, or else from the file."""
+    for param in context.command.params:
+        name, key = param.name or "", setting_name(param)
+        # In the file, `output` is the store, never the -o of a plan or a query.
+        if not isinstance(param, click.Option) or key in ("config", "output"):
+            continue
+        if context.get_parameter_source(name) is ParameterSource.COMMANDLINE:
+            continue
+        value = os.environ.get(f"NC2ZARR_{key.upper()}") or settings.get(key)
+        if isinstance(param, _Flag):
+            values[name] = value
+        elif value is not None:
+            spelt = texts(value)
+            values[name] = param.process_value(
+                context, spelt if param.multiple else ",".join(spelt)
+            )
+
+
+def _explain(error: BaseException) -> tuple[str, int]:
+    if isinstance(error, KeyboardInterrupt):
+        return "Interrupted.", 143 if isinstance(error, _Terminated) else 130
+    if isinstance(error, Nc2zarrError):
+        return str(error), error.exit_code
+    if isinstance(error, OSError):
+        place = f"{error.filename}: " if error.filename else ""
+        return f"{place}{str(error.strerror or error).rstrip('.')}.", 1
+    if isinstance(error, MemoryError):
+        return "Out of memory. Give a smaller --max-memory, or fewer --workers.", 1
+    kind = type(error).__name__
+    return f"Unexpected {kind}: {error}. Run again with --debug, and report the traceback.", 1
+
+
+@contextlib.contextmanager
+def _unwinding_on_sigterm() -> Iterator[None]:
+    def terminate(*_: object) -> NoReturn:
+        raise _Terminated
+
+    if threading.current_thread() is not threading.main_thread():
+        yield
+        return
+    previous = signal.signal(signal.SIGTERM, terminate)
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGTERM, previous)
+
+
+def inputs_and_output(terminal: Terminal, paths: Sequence[str]) -> tuple[Sequence[str], str]:
+    """Split `INPUT... OUTPUT`, taking what is left out from the settings file."""
+    inputs, outputs = (texts(terminal.settings.get(key, ())) for key in ("inputs", "output"))
+    if len(paths) > 1:
+        return paths[:-1], paths[-1]
+    if paths and bool(inputs) != bool(outputs):
+        return inputs or paths, (outputs or paths)[0]
+    if not paths and inputs and outputs:
+        return inputs, outputs[0]
+    raise RefusedError(
+        "Give the inputs and then the output, such as: in.nc out.zarr. "
+        "Or set both `inputs` and `output` in nc2zarr.toml and give neither."
+    )

@@ -1,0 +1,93 @@
+"""The `nc2zarr` command."""
+
+import gc
+import importlib
+import os
+
+import click
+
+from nc2zarr.errors import did_you_mean
+from nc2zarr.version import __version__
+
+# Commands load only when they are run, so their summaries are here.
+SECTIONS = {
+    "Convert": {
+        "convert": "Convert NetCDF files to one verified Zarr store.",
+        "plan": "Show the chunks, shards and regions that convert would use, and why.",
+        "verify": "Check a store against its manifest, or against its sources.",
+        "info": "Describe a NetCDF file or a Zarr store.",
+        "sample": "Write synthetic ERA5-like NetCDF to try things on.",
+        "rechunk": "Copy a Zarr store into another layout, codec or format.",
+    },
+    "Analyse": {
+        "derive": "Add a computed variable to a store.",
+        "query": "Find where a condition holds, reading only the chunks that can match.",
+        "index": "Give a store the chunk statistics that speed queries up.",
+    },
+    "Run on a cluster": {
+        "template": "Step 1 of 3: write an empty store and its plan.",
+        "write": "Step 2 of 3: fill one share of it.",
+        "finalize": "Step 3 of 3: verify and commit it.",
+        "script": "Print or submit a batch script for a conversion.",
+        "ingest": "Write a running simulation's output to a store.",
+    },
+    "Measure": {
+        "bench-read": "Time reads from stores and NetCDF files, side by side.",
+        "bench-write": "Measure how writing scales with workers.",
+        "tune": "Try layouts and codecs on your data, and recommend one.",
+    },
+}
+COMMANDS = {name: summary for section in SECTIONS.values() for name, summary in section.items()}
+
+_EXAMPLES = """\b
+Examples:
+  nc2zarr sample era5.nc
+  nc2zarr convert era5.nc era5.zarr
+  nc2zarr plan era5.nc --access timeseries
+"""
+
+
+def load_command(name: str) -> click.Command:
+    command: click.Command = importlib.import_module(
+        f"nc2zarr.cli.{name.replace('-', '_')}"
+    ).command
+    return command
+
+
+class _LazyGroup(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(COMMANDS)
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        if cmd_name in COMMANDS:
+            return load_command(cmd_name)
+        if ctx.resilient_parsing or cmd_name.startswith("-"):
+            return None
+        ctx.fail(f"There is no command {cmd_name!r}. {did_you_mean(cmd_name, COMMANDS)}")
+
+    def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        for title, section in SECTIONS.items():
+            with formatter.section(title):
+                formatter.write_dl([(f"{name:11}", summary) for name, summary in section.items()])
+
+
+@click.group(
+    "nc2zarr",
+    cls=_LazyGroup,
+    epilog=_EXAMPLES,
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
+)
+@click.version_option(__version__, prog_name="nc2zarr")
+def cli() -> None:
+    """Convert NetCDF to Zarr: planned, fast and verified."""
+
+
+def main() -> None:
+    # We do no linear algebra, and a BLAS thread for each core slows numpy's import.
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    # Imports make many objects and little garbage; the default threshold scans them again and again.
+    gc.set_threshold(50_000, 20, 20)
+    try:
+        cli(prog_name="nc2zarr")
+    finally:
+        gc.freeze()  # spares the full collections at exit

@@ -1,0 +1,128 @@
+"""Results to stdout, and progress and warnings to stderr. Users' text is never markup."""
+
+import json
+import math
+import os
+import re
+import sys
+import threading
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from nc2zarr.cli.progress import ProgressBar, ProgressLines
+
+if TYPE_CHECKING:
+    from nc2zarr.model.events import Event
+
+# Control characters, marks that reorder text, and bytes of a file name that are not UTF-8.
+_UNPRINTABLE = re.compile("[\x00-\x09\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
+
+
+def printable(text: str) -> str:
+    """Spell out whatever a terminal would act on. Line ends stay."""
+    return _UNPRINTABLE.sub(lambda match: ascii(match[0])[1:-1], text)
+
+
+def _strict(value: Any) -> Any:
+    """Return a value that strict JSON can hold."""
+    if isinstance(value, Mapping):
+        return {str(key): _strict(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [_strict(item) for item in value]
+    if hasattr(value, "tolist"):
+        return _strict(value.tolist())
+    return None if isinstance(value, float) and not math.isfinite(value) else value
+
+
+class Terminal:
+    """`settings` is what `nc2zarr.toml` holds, for the `inputs` and `output` of a command."""
+
+    def __init__(self, *, as_json: bool = False, quiet: bool = False) -> None:
+        self.as_json, self.quiet = as_json, quiet
+        self.settings: Mapping[str, Any] = {}
+        self.has_result = False
+        self._progress = ProgressBar() if sys.stderr.isatty() else ProgressLines()
+        self._lock = threading.RLock()
+
+    def listen(self, event: "Event") -> None:
+        """Show a workflow's event. Any thread may call it."""
+        from nc2zarr.model.events import Notice, Planned
+
+        with self._lock:
+            if isinstance(event, Notice):
+                (self.warn if event.warning else self.note)(event.text)
+            elif self.quiet:
+                return
+            elif isinstance(event, Planned):
+                from nc2zarr.cli.plan_view import summary_lines
+
+                self.note("\n".join(summary_lines(event.plan)))
+            else:
+                self._progress.show(printable(event.step), event)
+
+    def note(self, text: str) -> None:
+        if not self.quiet:
+            self._line(text, err=True)
+
+    def warn(self, text: str) -> None:
+        self._line(f"Warning: {text}", err=True, colour="yellow")
+
+    def fail(self, text: str, exit_code: int) -> None:
+        self._line(f"Error: {text}", err=True, colour="red")
+        if self.as_json and not self.has_result:
+            self.result({"error": text, "exit_code": exit_code}, lambda: None)
+
+    def say(self, text: str = "") -> None:
+        """Print a line of the result."""
+        self._line(text, err=False)
+
+    def result(self, document: Any, render: Callable[[], None]) -> None:
+        """Print the JSON document or, without `--json`, call `render`."""
+        self.close()
+        self.has_result = True
+        if self.as_json:
+            click.echo(json.dumps(_strict(document), indent=2, allow_nan=False, default=str))
+        else:
+            render()
+
+    def table(
+        self,
+        columns: Sequence[str],
+        rows: Iterable[Sequence[object]],
+        *,
+        title: str | None = None,
+        right: Iterable[str] = (),
+    ) -> None:
+        """Print a table of the result. The columns named in `right` are aligned right."""
+        from rich import box
+        from rich.console import Console
+        from rich.table import Table
+        from rich.text import Text
+
+        self.close()
+        if title:
+            self.say(title)
+        table, numeric = Table(box=box.SIMPLE_HEAD, pad_edge=False, show_edge=False), set(right)
+        for column in columns:
+            header = Text(printable(column))
+            table.add_column(
+                header, justify="right" if column in numeric else "left", overflow="fold"
+            )
+        for row in rows:
+            table.add_row(*(Text(printable(str(cell))) for cell in row))
+        Console(width=None if sys.stdout.isatty() else 200).print(table)
+
+    def close(self) -> None:
+        """Take the progress bar off the screen."""
+        with self._lock:
+            self._progress.clear()
+
+    def _line(self, text: str, *, err: bool, colour: str | None = None) -> None:
+        with self._lock:
+            self._progress.clear()
+            encoding = (sys.stderr if err else sys.stdout).encoding or "utf-8"
+            line = printable(text).encode(encoding, "backslashreplace").decode(encoding)
+            plain = not colour or os.environ.get("NO_COLOR")
+            click.echo(line if plain else click.style(line, fg=colour), err=err)

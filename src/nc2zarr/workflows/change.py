@@ -1,0 +1,27 @@
+"""What a workflow asks the pipeline to write."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+from nc2zarr.model.box import Box
+from nc2zarr.sources.base import Source
+
+
+@dataclass(frozen=True)
+class Change:
+    """`source` gives every variable in its final shape.
+
+    In a store that exists, `windows` names the variables to write and the box of each that
+    changes; None means all of everything. A window is widened to whole objects, so the source
+    must give old values too. Arrays that exist keep their chunks, codecs and attributes.
+
+    `unstored` variables get manifest records, but neither objects nor metadata. `like` gives a
+    new variable the chunks and shards of another. `extras` are sections to set in the manifest.
+    """
+
+    source: Source
+    windows: Mapping[str, Box] | None = None
+    unstored: frozenset[str] = frozenset()
+    extras: Mapping[str, Any] = field(default_factory=dict)
+    like: Mapping[str, str] = field(default_factory=dict)
