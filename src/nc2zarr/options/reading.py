@@ -32,7 +32,7 @@ def _bits(value: object) -> dict[str, int]:
         bare = [item for item in names(value) if "=" not in item]
         if len(bare) > 1:
             raise RefusedError("Give one number for all variables, or VAR=N for each.")
-        given |= {EVERY_VARIABLE: item for item in bare}
+        given |= {EVERY_VARIABLE: bare[0]} if bare else {}
     bits = {name: count(number) for name, number in given.items()}
     if any(number > _MANTISSA_BITS for number in bits.values()):
         raise RefusedError(f"No float has more than {_MANTISSA_BITS} mantissa bits.")
