@@ -1,0 +1,115 @@
+"""Objects in S3, Google Cloud Storage or Azure Blob Storage."""
+
+import itertools
+import time
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+import obstore
+
+from nc2zarr.model.sizes import GIB
+from nc2zarr.storage.base import Bytes, Entry
+from nc2zarr.storage.multipart import PART, SINGLE_PUT, BucketUpload
+from nc2zarr.storage.remote import RemoteStorage, entry_of, join, plain_tag
+from nc2zarr.timing import timed
+
+_PAGE = 1000
+# S3 copies no more than this in one request.
+_LARGEST_COPY = 5 * GIB
+
+
+class BucketStorage(RemoteStorage):
+    def write(self, key: str, data: Bytes) -> Entry:
+        view = memoryview(data).cast("B")
+        if len(view) > SINGLE_PUT:
+            return self._stream(key, [view])
+        with timed("write", len(view)):
+            return self.put(key, view)
+
+    def put(self, key: str, data: Bytes) -> Entry:
+        """Write an object with one request."""
+        client, path = self.client, self.object_path(key)
+        reply = client.request(
+            self.name(key), lambda: obstore.put(client.store, path, data, use_multipart=False)
+        )
+        return Entry(key, len(data), time.time_ns(), plain_tag(reply["e_tag"]))
+
+    def _stream(self, key: str, pieces: Iterable[Bytes]) -> Entry:
+        upload = self.upload(key)
+        try:
+            for piece in pieces:
+                upload.write(piece)
+            return upload.finish()
+        except BaseException:
+            upload.abort()
+            raise
+
+    def upload(self, key: str) -> BucketUpload:
+        return BucketUpload(self, key)
+
+    def walk(self, prefix: str = "") -> Iterator[Entry]:
+        client, folder = self.client, self.object_path(prefix)
+        pages: Any = None
+        last: str | None = None
+
+        def next_page() -> Any:
+            nonlocal pages
+            # A listing that has failed can't go on, so another starts after the last key.
+            current, pages = pages, None
+            current = current or obstore.list(client.store, folder, offset=last, chunk_size=_PAGE)
+            page = next(current, None)
+            pages = current
+            return page
+
+        while page := client.request(self.name(prefix), next_page):
+            last = page[-1]["path"]
+            # A console's "create folder" leaves an empty object under the folder's own name.
+            for meta in (meta for meta in page if meta["path"] != folder):
+                yield entry_of(meta["path"][len(self.prefix) :].lstrip("/"), meta)
+
+    def names(self, prefix: str = "") -> list[str]:
+        client, folder = self.client, self.object_path(prefix)
+        found = client.request(
+            self.name(prefix), lambda: obstore.list_with_delimiter(client.store, folder)
+        )
+        paths = {*found["common_prefixes"], *(meta["path"] for meta in found["objects"])}
+        return sorted(path.rpartition("/")[2] for path in paths - {folder})
+
+    def move(self, source: str, target: str) -> None:
+        """Copy inside the service, then delete. Some services give a copy a new tag."""
+        entries = list(self.walk(source))
+        self.client.each(
+            lambda entry: self._copy(entry, join(target, entry.key[len(join(source)) :])), entries
+        )
+        self.delete(entry.key for entry in entries)
+
+    def _copy(self, entry: Entry, target: str) -> None:
+        if entry.size > _LARGEST_COPY:
+            starts = range(0, entry.size, PART)
+            self._stream(target, (self._fetch(entry.key, at, at + PART) for at in starts))
+            return
+        client = self.client
+        old, new = self.object_path(entry.key), self.object_path(target)
+        client.request(self.name(target), lambda: obstore.copy(client.store, old, new))
+
+    def delete(self, keys: Iterable[str]) -> None:
+        # Only S3 has a bulk delete that passes over missing keys.
+        size = _PAGE if self.settings.kind == "s3" else 1
+        waiting = iter(keys)
+        self.client.each(self._delete, iter(lambda: list(itertools.islice(waiting, size)), []))
+
+    def _delete(self, keys: list[str]) -> None:
+        client, paths = self.client, [self.object_path(key) for key in keys]
+        try:
+            client.request(self.name(keys[0]), lambda: obstore.delete(client.store, paths))
+        except FileNotFoundError:
+            if len(keys) > 1:
+                for key in keys:
+                    self._delete([key])
+
+    def delete_tree(self, prefix: str) -> None:
+        itself = [prefix] if join(prefix) and self.stat(prefix) else []
+        self.delete(itertools.chain(itself, (entry.key for entry in self.walk(prefix))))
+
+    def flush(self, keys: Iterable[str]) -> None:
+        """A bucket acknowledges only what is durable."""

@@ -1,0 +1,143 @@
+"""One process's connection to a bucket or web site: bounded, patient and discreet."""
+
+import contextvars
+import functools
+import itertools
+import os
+import random
+import threading
+import time
+from collections.abc import Callable, Iterable
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any, TypeVar
+
+from obstore.exceptions import BaseError
+
+from nc2zarr.errors import RefusedError
+from nc2zarr.pulse import pulse
+from nc2zarr.storage.connect import connect, resolve_access
+from nc2zarr.storage.failures import TransientError, UnreachableError, scrub, translate
+from nc2zarr.storage.settings import Settings, is_on, is_secret
+
+T = TypeVar("T")
+R = TypeVar("R")
+
+CONCURRENCY = 32
+RETRIES = 10
+_FIRST_PAUSE = 0.1
+_LONGEST_PAUSE = 15.0
+# A server that has never answered is more likely mistyped than busy.
+_RETRIES_FOR_A_STRANGER = 2
+
+
+class Client:
+    """Sends requests, and tries again with back-off.
+
+    The retries are ours because obstore's own miss replies that are cut short, and can't be
+    interrupted. Only the parts of an upload, which we can't send twice, rely on obstore's.
+    """
+
+    def __init__(self, settings: Settings) -> None:
+        self._settings = settings
+        self._access = resolve_access(settings)
+        self._secrets = [value for key, value in settings.items if is_secret(key)]
+        self._retries = settings.number("retries", RETRIES)
+        self._width = settings.number("concurrency", CONCURRENCY)
+        self._slots = threading.BoundedSemaphore(self._width)
+        self._answered = False
+        self.pool = ThreadPoolExecutor(self._width, "nc2zarr-request")
+        self.store = self._connect(0)
+
+    @functools.cached_property
+    def retrying_store(self) -> Any:
+        return self._connect(self._retries)
+
+    def _connect(self, retries: int) -> Any:
+        try:
+            return connect(self._settings, self._access, retries)
+        except (BaseError, ValueError) as error:
+            cause = scrub(str(error).partition("\n")[0], self._secrets)
+        place = scrub(self._settings.place, self._secrets)
+        raise RefusedError(f"Can't set up access to {place}: {cause}. Check --storage-option.")
+
+    def request(self, name: str, send: Callable[[], T]) -> T:
+        """Call `send` until it works or fails for good. `name` is the object, for messages."""
+
+        def attempt() -> T:
+            with self._slots:
+                return self.once(name, send)
+
+        return self.persist(attempt)
+
+    def once(self, name: str, send: Callable[[], T]) -> T:
+        try:
+            result = send()
+        except (BaseError, FileNotFoundError, ValueError) as error:
+            failure = translate(error, name, self._secrets, self._advice())
+        else:
+            self._answered = True
+            return result
+        self._answered |= not isinstance(failure, UnreachableError)
+        # Raised out here, so that no traceback shows the original as its context.
+        raise failure
+
+    def persist(self, attempt: Callable[[], T], repeatable: Callable[[], bool] = lambda: True) -> T:
+        for tries in itertools.count(1):
+            try:
+                return attempt()
+            except TransientError as error:
+                allowed = self._retries if self._answered else _RETRIES_FOR_A_STRANGER
+                if tries > min(allowed, self._retries) or not repeatable():
+                    error.strerror = f"{error.strerror}, on try {tries}"
+                    raise
+            pause = min(_LONGEST_PAUSE, _FIRST_PAUSE * 2 ** min(tries - 1, 16))
+            _wait(pause * random.uniform(0.5, 1))
+        raise AssertionError("unreachable")
+
+    def each(self, work: Callable[[T], R], items: Iterable[T]) -> list[R]:
+        """Do the work for all items, many at once. The work must not call `each` itself."""
+        results: list[R] = []
+        waiting = iter(items)
+        while batch := list(itertools.islice(waiting, 32 * self._width)):
+            if len(batch) == 1:
+                results.append(work(batch[0]))
+                continue
+            futures = [
+                self.pool.submit(contextvars.copy_context().run, work, item) for item in batch
+            ]
+            try:
+                results += [future.result() for future in futures]
+            finally:
+                # No request may go on filling a buffer after its owner has heard of a failure.
+                for future in [future for future in futures if not future.cancel()]:
+                    future.exception()
+        return results
+
+    def _advice(self) -> str:
+        if self._settings.kind == "https":
+            return "The address may have expired, or may need a login"
+        if is_on(self._access.config.get("skip_signature")):
+            return "The request was sent without credentials: none were found, or anon is set"
+        return "Check the credentials. For a public bucket, add --storage-option anon=true"
+
+
+def _wait(seconds: float) -> None:
+    """Sleep, but let a task that is no longer wanted stop."""
+    end = time.monotonic() + seconds
+    while (left := end - time.monotonic()) > 0:
+        pulse()
+        time.sleep(min(left, 0.2))
+
+
+_CONNECTING = threading.Lock()
+
+
+def client_for(settings: Settings) -> Client:
+    """Return this process's client, so that tasks share connections and credentials."""
+    with _CONNECTING:
+        return _cached_client(settings, os.getpid())
+
+
+@functools.lru_cache(maxsize=32)
+def _cached_client(settings: Settings, process: int) -> Client:
+    return Client(settings)

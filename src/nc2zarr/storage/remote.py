@@ -1,0 +1,117 @@
+"""The reading that buckets and web sites have in common."""
+
+import dataclasses
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, Self, cast
+
+import obstore
+
+from nc2zarr.storage.base import Bytes, Entry, Storage
+from nc2zarr.storage.client import Client, client_for
+from nc2zarr.storage.failures import PastEndError
+from nc2zarr.storage.ranges import Fetch, merge_ranges
+from nc2zarr.storage.settings import Settings
+from nc2zarr.timing import timed
+
+if TYPE_CHECKING:
+    from zarr.abc.store import Store
+
+
+def join(*parts: str) -> str:
+    return "/".join(part.strip("/") for part in parts if part.strip("/"))
+
+
+def plain_tag(entity_tag: str | None) -> str:
+    """Azure quotes an entity tag in a header but not in a listing."""
+    return (entity_tag or "").strip('"')
+
+
+def entry_of(key: str, meta: Any) -> Entry:
+    modified = round(meta["last_modified"].timestamp() * 1000) * 1_000_000
+    return Entry(key, meta["size"], modified, plain_tag(meta["e_tag"]) or str(modified))
+
+
+@dataclass(frozen=True, repr=False)
+class RemoteStorage:
+    """Objects below `prefix`. `origin` is the public name of the bucket or site."""
+
+    settings: Settings
+    origin: str
+    prefix: str
+
+    path = None
+
+    def __repr__(self) -> str:
+        return self.name("")
+
+    def name(self, key: str) -> str:
+        return join(self.origin, self.prefix, key)
+
+    def object_path(self, key: str) -> str:
+        """Return an object's name from the root of the bucket or site."""
+        return join(self.prefix, key)
+
+    @property
+    def client(self) -> Client:
+        return client_for(self.settings)
+
+    def child(self, prefix: str) -> Self:
+        return dataclasses.replace(self, prefix=join(self.prefix, prefix))
+
+    def read(self, key: str, start: int = 0, stop: int | None = None) -> Bytes:
+        with timed("read") as timer:
+            data = self._fetch(key, start, stop)
+            timer.nbytes = len(data)
+        return data
+
+    def read_into(self, key: str, ranges: Sequence[tuple[int, memoryview]]) -> None:
+        def fill(fetch: Fetch) -> None:
+            data = self._fetch(key, fetch.start, fetch.stop)
+            if len(data) < fetch.stop - fetch.start:
+                raise EOFError(f"{self.name(key)} ends before byte {fetch.stop:,}")
+            fetch.deliver(memoryview(data))
+
+        with timed("read", sum(buffer.nbytes for _, buffer in ranges)):
+            self.client.each(fill, merge_ranges(ranges))
+
+    def _fetch(self, key: str, start: int, stop: int | None) -> Bytes:
+        if start < 0 and (stop is not None or self.settings.kind == "az"):
+            # Azure has no ranges that count from the end.
+            start = max(0, self._head(key).size + start)
+        if stop is not None and stop <= start:
+            self._head(key)
+            return b""
+        options: Any = {}
+        if stop is not None:
+            options["range"] = (start, stop)
+        elif start:
+            options["range"] = {"suffix": -start} if start < 0 else {"offset": start}
+        client, path = self.client, self.object_path(key)
+        try:
+            data = client.request(
+                self.name(key), lambda: obstore.get(client.store, path, options=options).bytes()
+            )
+        except PastEndError:
+            return b""
+        # Small objects are documents, whose readers want real bytes.
+        return bytes(data) if len(data) < 65536 else memoryview(data)
+
+    def _head(self, key: str) -> Entry:
+        client, path = self.client, self.object_path(key)
+        meta = client.request(self.name(key), lambda: obstore.head(client.store, path))
+        return entry_of(key, meta)
+
+    def stat(self, key: str) -> Entry | None:
+        try:
+            return self._head(key)
+        except FileNotFoundError:
+            return None
+
+    def settle(self) -> None:
+        """Nothing is held back."""
+
+    def as_zarr_store(self) -> "Store":
+        from nc2zarr.storage.zarr_view import ZarrView
+
+        return ZarrView(cast(Storage, self))

@@ -1,0 +1,65 @@
+"""A plain web server on loopback, for a folder of files."""
+
+import os
+import re
+from http.server import BaseHTTPRequestHandler
+from pathlib import Path
+from urllib.parse import unquote, urlsplit
+
+from support.proxy import LoopbackServer
+
+
+class WebServer(LoopbackServer):
+    """Serves `folder` at `url`.
+
+    With a `signature` it acts as signed URLs do: only GET, and only with that query.
+    Without `ranges` it always sends the whole file.
+    """
+
+    def __init__(self, folder: os.PathLike, *, ranges: bool = True, signature: str = "") -> None:
+        super().__init__(_Files)
+        self.folder = Path(folder)
+        self.ranges = ranges
+        self.signature = signature
+
+
+class _Files(BaseHTTPRequestHandler):
+    protocol_version = "HTTP/1.1"
+    disable_nagle_algorithm = True
+    server: WebServer
+
+    def log_message(self, *_) -> None:
+        pass
+
+    def do_GET(self) -> None:
+        url = urlsplit(self.path)
+        if self.server.signature and (url.query, self.command) != (self.server.signature, "GET"):
+            return self.answer(403)
+        path = self.server.folder / unquote(url.path).lstrip("/")
+        if not path.is_file():
+            return self.answer(404)
+        size = path.stat().st_size
+        headers = {"Last-Modified": self.date_time_string(int(path.stat().st_mtime))}
+        start, stop, status = 0, size, 200
+        asked = re.fullmatch(r"bytes=(\d*)-(\d*)", self.headers.get("Range", ""))
+        if asked and self.server.ranges:
+            first, last = asked.groups()
+            start = int(first) if first else max(0, size - int(last))
+            stop = min(size, int(last) + 1) if first and last else size
+            if start >= size:
+                return self.answer(416, {"Content-Range": f"bytes */{size}"})
+            headers["Content-Range"] = f"bytes {start}-{stop - 1}/{size}"
+            status = 206
+        with path.open("rb") as file:
+            file.seek(start)
+            return self.answer(status, headers, file.read(stop - start))
+
+    do_HEAD = do_GET
+
+    def answer(self, status: int, headers: dict[str, str] | None = None, body: bytes = b"") -> None:
+        self.send_response(status)
+        for name, value in {"Content-Length": str(len(body)), **(headers or {})}.items():
+            self.send_header(name, value)
+        self.end_headers()
+        if self.command == "GET":
+            self.wfile.write(body)
