@@ -1,0 +1,5 @@
+"""The header of a NetCDF-4 file, by netCDF-C's conventions. Only helper processes import this.
+
+It uses h5py's low-level interface, which tells where the bytes are, reads remote files too, and
+takes a fraction of the time of the high-level one.
+"""

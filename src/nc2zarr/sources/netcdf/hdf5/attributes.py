@@ -1,0 +1,86 @@
+"""HDF5 attributes as NetCDF attributes."""
+
+from typing import Any
+
+import numpy as np
+from h5py import h5a, h5p, h5t
+
+from nc2zarr.model.schema import Array, DType
+from nc2zarr.sources.netcdf.text import attribute_text, decode_text
+
+# netCDF-C's own bookkeeping, which it shows to no reader.
+BOOKKEEPING = frozenset(
+    {"_NCProperties", "_nc3_strict", "_Netcdf4Dimid", "_Netcdf4Coordinates", "_nczarr_attr"}
+)
+_NEVER_READ = (b"REFERENCE_LIST", b"DIMENSION_LIST", b"_NCProperties")
+_INDEX_NAME, _INDEX_CREATION = 0, 1
+
+
+def read_attributes(owner: Any, creation: Any, label: str, notes: list[str]) -> dict[str, Any]:
+    """Return an object's attributes, in the order of their creation if the file keeps that."""
+    names: list[bytes] = []
+    is_tracked = creation.get_attr_creation_order() & h5p.CRT_ORDER_TRACKED
+    h5a.iterate(owner, names.append, index_type=_INDEX_CREATION if is_tracked else _INDEX_NAME)
+    attrs = {}
+    for raw in names:
+        if raw not in _NEVER_READ:
+            name = decode_text(raw)
+            try:
+                attrs[name] = _read(h5a.open(owner, raw), name)
+            except TypeError:
+                notes.append(f"The attribute {name!r} of {label} is left out: JSON lacks its type.")
+    return attrs
+
+
+def _read(attribute: Any, name: str) -> Any:
+    stored = attribute.get_type()
+    shape = attribute.shape
+    if stored.get_class() == h5t.STRING and not stored.is_variable_str():
+        # Read in the file's own type, or HDF5 would cut the text at its first NUL.
+        texts = np.zeros(shape or (), f"S{stored.get_size()}")
+        if shape is not None and texts.size:
+            attribute.read(texts, stored)
+        if name == "_FillValue" and texts.size == 1 and texts.itemsize == 1:
+            return np.bytes_(texts.tobytes())
+        return _text_or_list(texts)
+    dtype = stored.dtype
+    values = np.zeros((0,) if shape is None else shape, dtype)
+    if values.size:
+        attribute.read(values, h5t.py_create(dtype))
+    values = values.reshape(-1)
+    if values.dtype.kind in "iuf":
+        values = values.astype(plain_dtype(values.dtype))
+        return values[0] if len(values) == 1 else values
+    if stored.get_class() == h5t.STRING:
+        return _text_or_list(values)
+    items = [_as_json(item) for item in values]
+    return items[0] if len(items) == 1 else items
+
+
+def plain_dtype(dtype: DType) -> DType:
+    """Return a number type in native byte order, without h5py's notes on it."""
+    if dtype.itemsize > 8:
+        raise TypeError("Zarr has no extended precision.")
+    return np.dtype(dtype.str[1:])
+
+
+def _text_or_list(values: Array) -> str | list[str]:
+    texts = [_as_json(item or b"") for item in values.flat]
+    return texts[0] if len(texts) == 1 else texts
+
+
+def _as_json(value: Any) -> Any:
+    """Return a compound value as an object, a ragged one as a list, and an opaque one as hex."""
+    if isinstance(value, str):
+        value = value.encode(errors="surrogateescape")
+    if isinstance(value, bytes):
+        return attribute_text(value)
+    if isinstance(value, np.ndarray):
+        is_text = value.dtype == "S1" and value.ndim == 1
+        return _as_json(value.tobytes()) if is_text else [_as_json(item) for item in value]
+    if isinstance(value, np.void):
+        names = value.dtype.names
+        return {name: _as_json(value[name]) for name in names} if names else value.tobytes().hex()
+    if isinstance(value, np.integer | np.floating):
+        return value.item()
+    raise TypeError(type(value).__name__)

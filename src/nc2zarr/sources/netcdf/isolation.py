@@ -1,0 +1,226 @@
+"""Run the HDF5 and NetCDF libraries in helper processes.
+
+They are not thread-safe, and a damaged file can crash them or send them into an endless loop.
+Each helper runs one call at a time, so there is no lock to hold, several files are read at once,
+and a helper's death is an error that names the file.
+"""
+
+import atexit
+import gc
+import os
+import pickle
+import select
+import signal
+import socket
+import subprocess
+import sys
+import threading
+import warnings
+from collections.abc import Callable
+from contextlib import suppress
+from typing import Any, NoReturn, TypeVar
+
+from nc2zarr.sources.netcdf import limits
+
+T = TypeVar("T")
+
+_IDLE_SECONDS = 1.0
+# A fork would inherit open files or threads that these libraries keep in C.
+_UNSAFE_TO_FORK = ("h5py", "netCDF4", "obstore", "icechunk", "mpi4py", "tensorstore")
+_START = (
+    "import sys; sys.path[:] = sys.argv[1:]; "
+    "from nc2zarr.sources.netcdf.isolation import serve; serve()"
+)
+
+# What a helper does when it has had no call for a moment, such as closing files.
+when_idle: list[Callable[[], None]] = []
+_in_helper = False
+
+
+class HelperDiedError(Exception):
+    """A call ended its helper. The text says how, as in 'the library <text>'."""
+
+
+class _Helper:
+    """One process, and the socket to it, which is its standard input."""
+
+    def __init__(self) -> None:
+        self._socket, theirs = socket.socketpair()
+        self._socket.settimeout(None)
+        self._process: subprocess.Popen[bytes] | None = None
+        with theirs:
+            theirs.settimeout(None)
+            if _can_fork():
+                self._pid = _fork(theirs)
+            else:
+                self._process = subprocess.Popen(
+                    [sys.executable, "-c", _START, *map(str, sys.path)],
+                    stdin=theirs.fileno(),
+                    stdout=subprocess.DEVNULL,
+                    stderr=subprocess.DEVNULL,
+                    env=os.environ | {"OPENBLAS_NUM_THREADS": "1"},
+                    process_group=0,
+                )
+                self._pid = self._process.pid
+
+    @property
+    def is_alive(self) -> bool:
+        """Whether an idle helper still listens: a dead one's socket has its end to read."""
+        return not _readable(self._socket, 0)
+
+    def call(self, request: object) -> tuple[Any, Exception | None]:
+        try:
+            _send(self._socket, request)
+            result, error = _receive(self._socket)
+        except (EOFError, ConnectionError):
+            raise HelperDiedError(_describe(self.stop())) from None
+        except BaseException:
+            self.stop()
+            raise
+        return result, error
+
+    def stop(self) -> int:
+        """End the process, and return its exit code, or its signal as a negative number."""
+        self._socket.close()
+        with suppress(ProcessLookupError, ChildProcessError):
+            os.kill(self._pid, signal.SIGKILL)
+            if self._process:
+                return self._process.wait()
+            return os.waitstatus_to_exitcode(os.waitpid(self._pid, 0)[1])
+        return 0
+
+
+def _describe(code: int) -> str:
+    if code == -signal.SIGPROF:
+        return f"made no progress in {limits.STALL_SECONDS:g} s"
+    if code == -signal.SIGKILL:
+        return "was killed, perhaps for lack of memory"
+    return f"crashed ({signal.strsignal(-code) if code < 0 else f'exit code {code}'})"
+
+
+_idle: list[_Helper] = []
+os.register_at_fork(after_in_child=_idle.clear)
+
+
+@atexit.register
+def stop_helpers() -> None:
+    while _idle:
+        _idle.pop().stop()
+
+
+def start_helpers(count: int) -> None:
+    """Have helpers ready. Before any thread starts they can be forked, which saves imports."""
+    _idle.extend([_Helper() for _ in range(count - len(_idle))])
+
+
+def isolated(function: Callable[..., T], *arguments: object) -> T:
+    """Call a module's function in a helper, and return or raise what it does."""
+    if _in_helper:
+        return function(*arguments)
+    helper = _take_helper()
+    result: T
+    result, error = helper.call((function, arguments, limits.STALL_SECONDS))
+    if error is not None:
+        # After a failure, the libraries' own state can't be trusted with another file.
+        helper.stop()
+        raise error
+    _idle.append(helper)
+    return result
+
+
+def _take_helper() -> _Helper:
+    with suppress(IndexError):
+        while not (helper := _idle.pop()).is_alive:
+            helper.stop()
+        return helper
+    return _Helper()
+
+
+def made_progress(nbytes: int = 0) -> None:
+    """In a helper, start the stall timer again, with more time for a step that decodes much."""
+    if _in_helper:
+        signal.setitimer(signal.ITIMER_PROF, limits.STALL_SECONDS + nbytes / 1e6)
+
+
+def _can_fork() -> bool:
+    is_clean = not any(module in sys.modules for module in _UNSAFE_TO_FORK)
+    return is_clean and sys.platform == "linux" and threading.active_count() == 1
+
+
+def _fork(connection: socket.socket) -> int:
+    with warnings.catch_warnings():
+        # Python counts numpy's BLAS threads, which look after themselves in a fork.
+        warnings.simplefilter("ignore", DeprecationWarning)
+        if pid := os.fork():
+            return pid
+    try:
+        gc.freeze()  # collecting the parent's objects would close descriptors by their old numbers
+        signal.set_wakeup_fd(-1)
+        os.setpgid(0, 0)
+        os.dup2(connection.fileno(), 0)
+        for stream in (1, 2):
+            os.dup2(os.open(os.devnull, os.O_WRONLY), stream)
+        # Leases and pipes must end with the parent.
+        for name in os.listdir("/proc/self/fd"):
+            if int(name) > 2:
+                with suppress(OSError):
+                    os.close(int(name))
+        serve()
+    finally:
+        os._exit(1)
+
+
+def serve() -> NoReturn:
+    """Answer calls until the parent goes away."""
+    global _in_helper
+    _in_helper = True
+    # A scheduler signals every process of a job. The parent decides what that means.
+    for number in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(number, signal.SIG_IGN)
+    signal.signal(signal.SIGPROF, signal.SIG_DFL)
+    warnings.simplefilter("ignore")
+    # Reading needs no lock, and many parallel file systems have none to give.
+    os.environ["HDF5_USE_FILE_LOCKING"] = "FALSE"
+    connection = socket.socket(fileno=0)
+    with suppress(EOFError, ConnectionError):
+        while True:
+            if not _readable(connection, _IDLE_SECONDS):
+                for action in when_idle:
+                    action()
+            function, arguments, limits.STALL_SECONDS = _receive(connection)
+            made_progress()
+            try:
+                reply = function(*arguments), None
+            except Exception as error:
+                reply = None, error
+            made_progress()
+            _send(connection, reply)
+            del reply
+    os._exit(0)
+
+
+def _readable(connection: socket.socket, seconds: float) -> bool:
+    poll = select.poll()
+    poll.register(connection, select.POLLIN)
+    return bool(poll.poll(seconds * 1000))
+
+
+def _send(connection: socket.socket, message: object) -> None:
+    data = pickle.dumps(message, pickle.HIGHEST_PROTOCOL)
+    connection.sendall(len(data).to_bytes(8))
+    connection.sendall(data)
+
+
+def _receive(connection: socket.socket) -> Any:
+    return pickle.loads(_take(connection, int.from_bytes(_take(connection, 8))))
+
+
+def _take(connection: socket.socket, nbytes: int) -> bytearray:
+    data = bytearray(nbytes)
+    rest = memoryview(data)
+    while rest:
+        count = connection.recv_into(rest)
+        if not count:
+            raise EOFError
+        rest = rest[count:]
+    return data

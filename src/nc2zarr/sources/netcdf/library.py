@@ -1,0 +1,249 @@
+"""Values through h5py and netCDF4: the fallback for odd storage, and the reference."""
+
+import functools
+import importlib.util
+import mmap
+import os
+import re
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Any, TypeVar
+
+import numpy as np
+
+from nc2zarr.errors import BadInputError, Nc2zarrError
+from nc2zarr.model.box import Box, slab
+from nc2zarr.model.schema import Array, DType, item_bytes
+from nc2zarr.model.sizes import MIB
+from nc2zarr.sources.netcdf import isolation
+from nc2zarr.sources.netcdf.address import Address, Library
+from nc2zarr.sources.netcdf.file import BlockReader, InputFile
+from nc2zarr.sources.netcdf.strided import Strided
+from nc2zarr.sources.netcdf.text import decode_text
+from nc2zarr.timing import timed
+
+T = TypeVar("T")
+
+_PIECE_BYTES = 16 * MIB
+
+
+@dataclass(frozen=True, eq=False)
+class ByLibrary:
+    """The layout of what only a library can decode."""
+
+    address: Address
+    library: Library
+
+    def part(self, box: Box) -> "ByLibrary":
+        return self
+
+    def read(self, file: InputFile, box: Box, out: Array) -> None:
+        unit = (1,) * len(box.shape)
+        for piece in box.pieces(slab(box.shape, unit, _PIECE_BYTES // item_bytes(out.dtype))):
+            with timed("read", piece.size * item_bytes(out.dtype)):
+                arguments = self.address, self.library, piece, out.dtype
+                values = guarded(file, _read, *arguments, variable=self.address.path[-1])
+            out[*piece.within(box), ...] = values
+
+
+def guarded(file: InputFile, function: Callable[..., T], *arguments: object, variable: str) -> T:
+    """Call `function(file, ...)` in a helper. Whatever goes wrong is an error naming the file."""
+    try:
+        return isolation.isolated(_translated, file, variable, function, *arguments)
+    except isolation.HelperDiedError as death:
+        raise file.damaged(f"reading {variable!r}, the NetCDF library {death}") from None
+
+
+def _translated(file: InputFile, variable: str, function: Callable[..., T], *rest: object) -> T:
+    with library_errors(file, f"{variable!r} can't be read"):
+        return function(file, *rest)
+
+
+@contextmanager
+def library_errors(file: InputFile, context: str) -> Iterator[None]:
+    """Turn the libraries' errors, which come in every built-in type, into ours."""
+    try:
+        yield
+    except Nc2zarrError:
+        raise
+    except ImportError as error:
+        raise Nc2zarrError(f"{file.name} needs a library that does not load: {error}") from None
+    except Exception as error:
+        if stored := re.search(r"truncated file.*stored_eof = (\d+)", str(error)):
+            raise file.truncated(int(stored[1])) from None
+        if "undefined filter" in str(error):
+            raise BadInputError(
+                f"In {file.name}, {context}: it needs an HDF5 filter that is not installed. "
+                "Set HDF5_PLUGIN_PATH to the folder of that plugin."
+            ) from None
+        raise file.damaged(f"{context} ({error or type(error).__name__})") from None
+
+
+# The last file stays open in a helper, because one with many variables is slow to open.
+_open: dict[tuple[InputFile, Library], Any] = {}
+
+
+def close_file() -> None:
+    while _open:
+        _open.popitem()[1].close()
+
+
+isolation.when_idle.append(close_file)
+
+
+def opened(file: InputFile, library: Library) -> Any:
+    """Return netCDF4's `Dataset`, or h5py's low-level `FileID`."""
+    if (file, library) not in _open:
+        if any(other != file for other, _ in _open):
+            close_file()
+        _open[file, library] = _open_h5py(file) if library == "h5py" else _open_netcdf4(file)
+    return _open[file, library]
+
+
+def _open_h5py(file: InputFile) -> Any:
+    import h5py
+
+    # Left alone, h5py turns some compound types into complex numbers and some enums into bools.
+    config = h5py.get_config()
+    config.complex_names, config.bool_names = ("\1r", "\1i"), (b"\1f", b"\1t")
+    access = h5py.h5p.create(h5py.h5p.FILE_ACCESS)
+    access.set_fclose_degree(h5py.h5f.CLOSE_STRONG)
+    if not file.is_local:
+        _borrow_filters()
+        access.set_fileobj_driver(h5py.h5fd.fileobj_driver, BlockReader(file))
+    return h5py.h5f.open(os.fsencode(file.key), h5py.h5f.ACC_RDONLY, access)
+
+
+@functools.cache
+def _borrow_filters() -> None:
+    """Let h5py use the filter plugins that come with netCDF4, which can't read remote files."""
+    import h5py
+
+    if (spec := importlib.util.find_spec("netCDF4")) and spec.origin:
+        folder = os.path.join(os.path.dirname(spec.origin), "plugins")
+        if os.path.isdir(folder):
+            h5py.h5pl.prepend(os.fsencode(folder))
+
+
+def _open_netcdf4(file: InputFile) -> Any:
+    import netCDF4
+
+    # netCDF-C reads backslashes and brackets in a path as syntax, and netCDF4 needs valid text.
+    if re.fullmatch(r"[\w/.,+=@ -]+", file.key, re.ASCII):
+        return netCDF4.Dataset(file.key)
+    with open(file.key, "rb") as stream:
+        return netCDF4.Dataset(f"/dev/fd/{stream.fileno()}")
+
+
+def _read(file: InputFile, address: Address, library: Library, box: Box, dtype: DType) -> Array:
+    fetch = _with_h5py if library == "h5py" else _with_netcdf4 if address.dataset else _classic
+    if address.row_starts is None:
+        # A field's own axes come last, and are read whole.
+        rank = len(address.shape)
+        outer = Box(box.start[:rank], box.stop[:rank])
+        values = pick(fetch(file, address, outer), address)[..., *box.slices[rank:]]
+    else:
+        first = int(address.row_starts.searchsorted(box.start[0], "right")) - 1
+        stop = int(address.row_starts.searchsorted(box.stop[0]))
+        whole = Box.whole(address.shape)
+        rows = whole.along(0, first, stop) if address.shape else whole
+        items = pick(fetch(file, address, rows), address)
+        skip = box.start[0] - int(address.row_starts[first])
+        values = items[skip : skip + box.shape[0], *box.slices[1:]]
+    if values.shape != box.shape:
+        raise ValueError(f"{library} gives the shape {values.shape} for {box}")
+    return _texts(values, address.encoding) if dtype.hasobject else values.astype(dtype, copy=False)
+
+
+def pick(values: Array, address: Address) -> Array:
+    """Return the part of compound, ragged or opaque values that an address names."""
+    values = functools.reduce(lambda outer, name: outer[name], address.fields, values)
+    if address.ragged:
+        rows = [row if isinstance(row, np.ndarray) else () for row in values.flat]
+        if address.ragged == "counts":
+            return np.array([len(row) for row in rows], np.int64).reshape(values.shape)
+        values = np.concatenate([row for row in rows if len(row)])
+        values = functools.reduce(lambda outer, name: outer[name], address.item_fields, values)
+    if values.dtype.kind == "V":
+        return np.ascontiguousarray(values[..., None]).view(np.uint8)
+    return values
+
+
+def _texts(values: Array, encoding: str) -> Array:
+    texts = np.empty(values.size, object)
+    texts[:] = [
+        decode_text(item, encoding) if isinstance(item, bytes) else item or ""
+        for item in values.ravel().tolist()
+    ]
+    return texts.reshape(values.shape)
+
+
+def _with_h5py(file: InputFile, address: Address, box: Box) -> Array:
+    import h5py
+
+    dataset = h5py.h5d.open(opened(file, "h5py"), address.dataset)
+    return read_dataset(dataset, box, address.fill)
+
+
+def read_dataset(dataset: Any, box: Box, fill: Array | None) -> Array:
+    """Read a box of a low-level h5py dataset, with `fill` or zeros where nothing is stored."""
+    import h5py
+
+    dtype = dataset.dtype
+    values = np.zeros(box.shape, dtype) if fill is None else np.full(box.shape, fill, dtype)
+    stored = box.overlap(Box.whole(dataset.shape))
+    if stored.size:
+        source = target = h5py.h5s.ALL
+        if box.shape:
+            source, target = dataset.get_space(), h5py.h5s.create_simple(box.shape)
+            source.select_hyperslab(stored.start, stored.shape)
+            target.select_hyperslab((0,) * len(box.shape), stored.shape)
+        creation = dataset.get_create_plist()
+        chunks = creation.get_chunk() if creation.get_layout() == h5py.h5d.CHUNKED else None
+        decoded = stored.widened(chunks) if chunks else stored
+        isolation.made_progress(decoded.size * item_bytes(dtype))
+        dataset.read(target, source, values, h5py.h5t.py_create(dtype))
+    return values
+
+
+def _with_netcdf4(file: InputFile, address: Address, box: Box) -> Array:
+    try:
+        return _read_variable(opened(file, "netCDF4"), address, box)
+    except (OSError, LookupError, AttributeError, UnicodeError):
+        # netCDF4 does not open every HDF5 file, skips types, and takes only valid text.
+        return _with_h5py(file, address, box)
+
+
+def _classic(file: InputFile, address: Address, box: Box) -> Array:
+    import netCDF4
+
+    if file.is_local or address.classic is None:
+        return _read_variable(opened(file, "netCDF4"), address, box)
+    with netCDF4.Dataset("remote", memory=_sparse_copy(file, *address.classic, box)) as dataset:
+        return _read_variable(dataset, address, box)
+
+
+def _read_variable(group: Any, address: Address, box: Box) -> Array:
+    for name in address.path[:-1]:
+        group = group.groups[name]
+    variable = group.variables[address.path[-1]]
+    variable.set_auto_maskandscale(False)
+    variable.set_auto_chartostring(False)
+    chunks = variable.chunking()
+    decoded = box.widened(tuple(chunks)) if isinstance(chunks, list) else box
+    isolation.made_progress(decoded.size * 64)
+    values = variable[box.slices or ...]
+    return np.asarray(values, object if variable.dtype is str else None)
+
+
+def _sparse_copy(file: InputFile, header_bytes: int, layout: Strided, box: Box) -> mmap.mmap:
+    """Return a remote NetCDF-3 file with only its header and one box, and zeros elsewhere."""
+    # netCDF-C reads a header in blocks, also past its end. Untouched pages take no memory.
+    flags = mmap.MAP_PRIVATE | getattr(mmap, "MAP_NORESERVE", 0x4000 * (os.uname()[0] == "Linux"))
+    copy = mmap.mmap(-1, file.size + header_bytes + MIB, flags)
+    view = memoryview(copy)
+    ranges = [(0, view[:header_bytes])]
+    ranges += [(start, view[start:stop]) for start, stop in layout.ranges(box, file.cheap_gap)]
+    file.read_into(ranges)
+    return copy

@@ -1,0 +1,53 @@
+"""One NetCDF file as a source."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from nc2zarr.model.box import Box
+from nc2zarr.model.schema import Array, DType, Schema, SourceFile
+from nc2zarr.sources.netcdf.address import Address
+from nc2zarr.sources.netcdf.file import InputFile
+from nc2zarr.sources.netcdf.header import Header, Stored
+from nc2zarr.sources.netcdf.layout import Layout
+from nc2zarr.sources.netcdf.library import ByLibrary
+
+
+@dataclass(frozen=True, eq=False)
+class NetcdfReader:
+    file: InputFile
+    name: str
+    dtype: DType
+    layout: Layout
+    address: Address
+
+    def read(self, box: Box, out: Array) -> None:
+        if box.size:
+            try:
+                self.layout.read(self.file, box, out)
+            except ValueError as error:
+                raise self.file.damaged(f"{self.name!r} can't be read: {error}") from error
+
+    def read_reference(self, box: Box) -> Array:
+        out = np.empty(box.shape, self.dtype)
+        if box.size:
+            ByLibrary(self.address, self.address.reference).read(self.file, box, out)
+        return out
+
+
+class NetcdfSource:
+    """It can be pickled, and holds no open file."""
+
+    def __init__(self, file: InputFile, header: Header) -> None:
+        self._file = file
+        self._stored: Mapping[str, Stored] = {item.variable.name: item for item in header.stored}
+        variables = {name: item.variable for name, item in self._stored.items()}
+        self.schema = Schema(variables, header.groups)
+        self.files: Sequence[SourceFile] = (
+            SourceFile(file.name, file.size, file.modified_ns, header.dims),
+        )
+
+    def reader(self, name: str, box: Box) -> NetcdfReader:
+        variable, layout, address = self._stored[name]
+        return NetcdfReader(self._file, name, variable.dtype, layout.part(box), address)
