@@ -1,60 +1,76 @@
 """HDF5 attributes as NetCDF attributes."""
 
+import functools
 from typing import Any
 
 import numpy as np
-from h5py import h5a, h5p, h5t
+from h5py import h5, h5a, h5p, h5t
 
 from nc2zarr.model.schema import Array, DType
 from nc2zarr.sources.netcdf.text import attribute_text, decode_text
 
 # netCDF-C's own bookkeeping, which it shows to no reader.
-BOOKKEEPING = frozenset(
-    {"_NCProperties", "_nc3_strict", "_Netcdf4Dimid", "_Netcdf4Coordinates", "_nczarr_attr"}
+_HIDDEN = frozenset(
+    b"_NCProperties _nc3_strict _Netcdf4Dimid _Netcdf4Coordinates _nczarr_attr "
+    b"REFERENCE_LIST DIMENSION_LIST".split()
 )
-_NEVER_READ = (b"REFERENCE_LIST", b"DIMENSION_LIST", b"_NCProperties")
-_INDEX_NAME, _INDEX_CREATION = 0, 1
 
 
-def read_attributes(owner: Any, creation: Any, label: str, notes: list[str]) -> dict[str, Any]:
-    """Return an object's attributes, in the order of their creation if the file keeps that."""
+def attribute_names(owner: Any, creation: Any) -> list[bytes]:
+    """Return names in the order of their creation, if the file keeps that."""
     names: list[bytes] = []
     is_tracked = creation.get_attr_creation_order() & h5p.CRT_ORDER_TRACKED
-    h5a.iterate(owner, names.append, index_type=_INDEX_CREATION if is_tracked else _INDEX_NAME)
+    h5a.iterate(owner, names.append, index_type=h5.INDEX_CRT_ORDER if is_tracked else h5.INDEX_NAME)
+    return names
+
+
+def read_attributes(owner: Any, names: list[bytes], label: str, notes: list[str]) -> dict[str, Any]:
     attrs = {}
     for raw in names:
-        if raw not in _NEVER_READ:
+        if raw not in _HIDDEN:
             name = decode_text(raw)
             try:
-                attrs[name] = _read(h5a.open(owner, raw), name)
+                attrs[name] = read_attribute(owner, raw)
             except TypeError:
                 notes.append(f"The attribute {name!r} of {label} is left out: JSON lacks its type.")
     return attrs
 
 
-def _read(attribute: Any, name: str) -> Any:
-    stored = attribute.get_type()
-    shape = attribute.shape
-    if stored.get_class() == h5t.STRING and not stored.is_variable_str():
+def read_attribute(owner: Any, name: bytes) -> Any:
+    """Return a value as netCDF4 does. Raises `TypeError` if it can't be expressed."""
+    attribute = h5a.open(owner, name)
+    stored, shape = attribute.get_type(), attribute.shape
+    is_text = isinstance(stored, h5t.TypeStringID)
+    if is_text and not stored.is_variable_str():
         # Read in the file's own type, or HDF5 would cut the text at its first NUL.
         texts = np.zeros(shape or (), f"S{stored.get_size()}")
         if shape is not None and texts.size:
             attribute.read(texts, stored)
-        if name == "_FillValue" and texts.size == 1 and texts.itemsize == 1:
+        if name == b"_FillValue" and texts.nbytes == 1:
             return np.bytes_(texts.tobytes())
         return _text_or_list(texts)
     dtype = stored.dtype
     values = np.zeros((0,) if shape is None else shape, dtype)
     if values.size:
-        attribute.read(values, h5t.py_create(dtype))
+        attribute.read(values, memory_type(dtype))
     values = values.reshape(-1)
     if values.dtype.kind in "iuf":
         values = values.astype(plain_dtype(values.dtype))
         return values[0] if len(values) == 1 else values
-    if stored.get_class() == h5t.STRING:
+    if is_text:
         return _text_or_list(values)
     items = [_as_json(item) for item in values]
     return items[0] if len(items) == 1 else items
+
+
+def memory_type(dtype: DType) -> Any:
+    """Return the HDF5 type that matches an array in memory."""
+    return _number_type(dtype.str) if dtype.kind in "iuf" else h5t.py_create(dtype)
+
+
+@functools.cache
+def _number_type(code: str) -> Any:
+    return h5t.py_create(np.dtype(code))
 
 
 def plain_dtype(dtype: DType) -> DType:

@@ -5,13 +5,20 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
-from h5py import h5d, h5t
+from h5py import h5a, h5d, h5t
 
 from nc2zarr.model.box import Shape
 from nc2zarr.model.schema import Array, DType
 from nc2zarr.sources.netcdf.filters import SHUFFLE, Filter
-from nc2zarr.sources.netcdf.hdf5.attributes import BOOKKEEPING, read_attributes
+from nc2zarr.sources.netcdf.hdf5.attributes import (
+    attribute_names,
+    memory_type,
+    read_attribute,
+    read_attributes,
+)
 
+_USUAL_TYPES = tuple(map(np.dtype, ("f4", "f8", "i4", "i2", "i8")))
+_SCALE = "DIMENSION_SCALE"
 _NO_VARIABLE = "This is a netCDF dimension but not a netCDF variable."
 _DEFAULT_FILLS = {
     "i1": -127,
@@ -28,7 +35,7 @@ _DEFAULT_FILLS = {
 
 
 class Dataset:
-    """`extent` is its shape in HDF5. `marks` are the attributes that netCDF-C keeps to itself."""
+    """`extent` is its shape in HDF5. `fault` says why it can't be carried over."""
 
     def __init__(self, name: str, hdf5_path: bytes, handle: Any) -> None:
         self.name = name
@@ -36,9 +43,16 @@ class Dataset:
         self.handle = handle
         self.creation = handle.get_create_plist()
         self.storage: int = self.creation.get_layout()
-        self.stored_type = handle.get_type()
+        self.dtype, self.is_standard = _interpret(handle.get_type())
+        # Numbers, enums or chars.
+        self.is_plain = (
+            self.dtype.kind in "iuf" and self.dtype.itemsize <= 8
+        ) or self.dtype == "S1"
+        is_chunked = self.storage == h5d.CHUNKED
+        self.chunks: Shape | None = tuple(self.creation.get_chunk()) if is_chunked else None
         self.attrs: dict[str, Any] = {}
-        self.marks: dict[str, Any] = {}
+        self.is_dimension, self.is_variable = False, True
+        self._attribute_names: set[bytes] = set()
         space = handle.get_space()
         extent = space.shape
         self.extent: Shape = extent or ()
@@ -49,36 +63,29 @@ class Dataset:
             self.fault = "its values are in other files"
 
     def read_attributes(self, label: str, notes: list[str]) -> None:
-        self.attrs = read_attributes(self.handle, self.creation, label, notes)
-        is_scale = str(self.attrs.get("CLASS")) == "DIMENSION_SCALE"
-        hidden = BOOKKEEPING | {"CLASS", "NAME"} if is_scale else BOOKKEEPING
-        self.marks = {key: self.attrs.pop(key) for key in hidden & self.attrs.keys()}
+        names = attribute_names(self.handle, self.creation)
+        self._attribute_names = set(names)
+        # Each attribute costs time in every file of an archive, so none is read without need.
+        if b"CLASS" in names and (b"_Netcdf4Dimid" in names or self._mark(b"CLASS") == _SCALE):
+            self.is_dimension = bool(self.extent)
+            # netCDF-C never writes to the dataset of a bare dimension.
+            is_written = self.handle.get_storage_size() and self.dtype != ">f4"
+            self.is_variable = is_written or not self._mark(b"NAME").startswith(_NO_VARIABLE)
+            names = [name for name in names if name not in (b"CLASS", b"NAME")]
+        self.attrs = read_attributes(self.handle, names, label, notes)
 
-    @property
-    def is_dimension(self) -> bool:
-        return "CLASS" in self.marks and bool(self.extent)
+    def _mark(self, name: bytes) -> str:
+        return str(read_attribute(self.handle, name)) if name in self._attribute_names else ""
 
-    @property
-    def is_variable(self) -> bool:
-        return not str(self.marks.get("NAME")).startswith(_NO_VARIABLE)
-
-    @cached_property
-    def dtype(self) -> DType:
-        """Its type with h5py's notes on it, or a bare `object` if numpy has none like it."""
-        try:
-            return np.dtype(self.stored_type.dtype)
-        except (TypeError, ValueError):
-            return np.dtype(object)
-
-    @cached_property
-    def is_plain(self) -> bool:
-        """Whether it holds numbers, enums or chars."""
-        kind, size = self.dtype.kind, self.dtype.itemsize
-        return (kind in "iuf" and size <= 8) or (kind, size) == ("S", 1)
-
-    @cached_property
-    def chunks(self) -> Shape | None:
-        return tuple(self.creation.get_chunk()) if self.storage == h5d.CHUNKED else None
+    def numbers(self, name: bytes) -> list[int]:
+        """Return the dimension numbers in one of netCDF-C's own attributes, if it is there."""
+        if name not in self._attribute_names:
+            return []
+        attribute = h5a.open(self.handle, name)
+        values = np.zeros(attribute.shape or (), np.int64)
+        if values.size:
+            attribute.read(values, h5t.NATIVE_INT64)
+        return values.ravel().tolist()
 
     @property
     def chunk_bytes(self) -> int:
@@ -109,3 +116,21 @@ class Dataset:
         else:
             fill[0] = _DEFAULT_FILLS.get(self.dtype.str[1:], 0)
         return fill.astype(self.dtype.str[1:]).reshape(())
+
+
+def _interpret(stored: Any) -> tuple[DType, bool]:
+    """Return a type with h5py's notes on it, and whether numpy can take its bytes as they are.
+
+    HDF5 also has numbers with unusual bit fields, which it converts as it reads.
+    """
+    for dtype in _USUAL_TYPES:
+        if stored == memory_type(dtype):
+            return dtype, True
+    try:
+        dtype = np.dtype(stored.dtype)
+    except (TypeError, ValueError):
+        return np.dtype(object), False
+    number = stored.get_super() if isinstance(stored, h5t.TypeEnumID) else stored
+    if dtype.kind in "iu" and dtype.itemsize == 1:  # its byte order says nothing
+        return dtype, number.get_precision() == 8
+    return dtype, dtype == "S1" or (dtype.kind in "iuf" and number == memory_type(dtype))

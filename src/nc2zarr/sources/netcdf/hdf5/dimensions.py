@@ -1,6 +1,7 @@
 """Which dimension each axis of each dataset has, and how long it is."""
 
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -28,7 +29,7 @@ class Dimensions:
         self.of: dict[Dataset, tuple[Dimension, ...]] = {}
         self.declared: dict[Group, list[Dimension]] = {}
         self._by_number: dict[Group, dict[int, Dimension]] = {}
-        self._by_scale: dict[Any, Dimension] = {}
+        self._by_scale: dict[Dataset, Dimension] = {}
         self._next_number = 0
         for group in root.walk():
             self._declare(group)
@@ -42,9 +43,8 @@ class Dimensions:
                 # An unlimited dimension is as long as its longest variable.
                 dimension = Dimension(scale.name, 0 if unlimited else scale.extent[0], unlimited)
                 self.declared[group].append(dimension)
-                self._by_scale[scale.handle] = dimension
-                mark = scale.marks.get("_Netcdf4Dimid")
-                number = int(mark) if isinstance(mark, np.integer) else self._next_number
+                self._by_scale[scale] = dimension
+                number = next(iter(scale.numbers(b"_Netcdf4Dimid")), self._next_number)
                 self._by_number[group][number] = dimension
                 self._next_number = max(self._next_number, number + 1)
 
@@ -67,14 +67,14 @@ class Dimensions:
     def _named(self, group: Group, dataset: Dataset) -> list[Dimension | None]:
         rank = len(dataset.extent)
         if dataset.is_dimension and rank == 1:
-            return [self._by_scale[dataset.handle]]
-        numbers = np.atleast_1d(dataset.marks.get("_Netcdf4Coordinates", ())).tolist()
+            return [self._by_scale[dataset]]
+        numbers = dataset.numbers(b"_Netcdf4Coordinates")
         dims = [self._numbered(group, number) for number in numbers]
         pairs = zip(dims, dataset.extent, strict=False)
         if len(dims) == rank and all(dim and dim.fits(size) for dim, size in pairs):
             return dims
         if not h5a.exists(dataset.handle, b"DIMENSION_LIST"):
-            own = self._by_scale.get(dataset.handle)
+            own = self._by_scale.get(dataset)
             return [own if axis == 0 else None for axis in range(rank)]
         attribute = h5a.open(dataset.handle, b"DIMENSION_LIST")
         if attribute.shape != (rank,):
@@ -82,9 +82,13 @@ class Dimensions:
         scales = np.empty(rank, attribute.dtype)
         attribute.read(scales, h5t.py_create(attribute.dtype))
         return [
-            self._by_scale.get(h5r.dereference(links[-1], dataset.handle)) if len(links) else None
+            self._by_handle.get(h5r.dereference(links[-1], dataset.handle)) if len(links) else None
             for links in scales
         ]
+
+    @cached_property
+    def _by_handle(self) -> dict[Any, Dimension]:
+        return {scale.handle: dimension for scale, dimension in self._by_scale.items()}
 
     def _numbered(self, group: Group, number: int) -> Dimension | None:
         found = (self._by_number[owner].get(number) for owner in group.lineage())
@@ -93,9 +97,9 @@ class Dimensions:
     def _phony(self, group: Group, size: int, unlimited: bool, taken: list[Dimension]) -> Dimension:
         """Return a dimension for a plain HDF5 axis: one of the same length, or else a new one."""
         for dimension in self.declared[group]:
-            if (dimension.size, dimension.unlimited) == (size, unlimited):
-                if dimension not in taken:
-                    return dimension
+            is_alike = (dimension.size, dimension.unlimited) == (size, unlimited)
+            if is_alike and dimension not in taken:
+                return dimension
         self.declared[group].append(Dimension(f"phony_dim_{self._next_number}", size, unlimited))
         self._next_number += 1
         return self.declared[group][-1]

@@ -4,7 +4,7 @@ import math
 from typing import Any
 
 import numpy as np
-from h5py import h5, h5d, h5t, h5z
+from h5py import h5, h5d, h5z
 
 from nc2zarr.model.box import Box, Index, Shape, grid_shape
 from nc2zarr.model.schema import Array
@@ -42,7 +42,7 @@ def find_layout(file: InputFile, dataset: Dataset, user_block: int) -> Layout | 
             f"{dataset.name!r} claims chunks of {format_size(dataset.chunk_bytes)}, "
             f"and the limit is {format_size(limits.CHUNK_BYTES)}"
         )
-    if not (dataset.is_plain and _is_as_numpy_has_it(dataset)):
+    if not (dataset.is_plain and dataset.is_standard):
         return None
     if dataset.chunks:
         return _chunked(file, dataset, dataset.chunks) if _can_list(dataset, user_block) else None
@@ -55,20 +55,6 @@ def find_layout(file: InputFile, dataset: Dataset, user_block: int) -> Layout | 
     if offset is None or offset + math.prod(dataset.extent) * dtype.itemsize > file.size:
         raise ValueError(f"the values of {dataset.name!r} lie outside the file")
     return Strided(offset, c_strides(dataset.extent, dtype.itemsize), dtype)
-
-
-def _is_as_numpy_has_it(dataset: Dataset) -> bool:
-    """HDF5 also has numbers with unusual bit fields, which it converts as it reads."""
-    stored = dataset.stored_type
-    if stored.get_class() == h5t.ENUM:
-        stored = stored.get_super()
-    if dataset.dtype.itemsize == 1:
-        return (
-            dataset.dtype.kind == "S"
-            or stored.get_class() != h5t.INTEGER
-            or stored.get_precision() == 8
-        )
-    return bool(stored == h5t.py_create(np.dtype(dataset.dtype.str)))
 
 
 def _can_list(dataset: Dataset, user_block: int) -> bool:

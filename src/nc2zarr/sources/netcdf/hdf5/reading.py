@@ -94,12 +94,14 @@ class _HeaderReader:
             _source_chunks(dataset, shape),
         )
         layout = placement.find_layout(self._file, dataset, self._user_block)
+        has_gaps = placement.has_undefined_gaps(dataset)
+        is_odd = has_gaps or variable.dims != tuple(dim.name for dim in dims)
         address = Address(
             (*group.path, dataset.name),
             shape,
-            reference=self._reference(dataset, is_renamed=variable.dims != _names(dims)),
+            reference=self._reference(dataset, is_odd=is_odd),
             dataset=dataset.hdf5_path,
-            fill=dataset.padding,
+            fill=dataset.padding if has_gaps or dataset.extent != shape else None,
             encoding=str(dataset.attrs.get("_Encoding", "utf-8")),
         )
         if layout and dataset.extent != shape:
@@ -114,7 +116,7 @@ class _HeaderReader:
         """h5py keeps every byte of a string, but netCDF4 comes with more filters."""
         return "h5py" if not self._file.is_local or placement.h5py_decodes(dataset) else "netCDF4"
 
-    def _reference(self, dataset: Dataset, *, is_renamed: bool) -> Library:
+    def _reference(self, dataset: Dataset, *, is_odd: bool) -> Library:
         """Choose netCDF4 wherever it gives the file's values.
 
         It reads only paths, follows any link, confuses dimensions of one name, misreads some
@@ -122,8 +124,8 @@ class _HeaderReader:
         """
         dtype = dataset.dtype
         is_text = dtype.hasobject and h5t.check_string_dtype(dtype)
-        is_odd = is_renamed or self._has_odd_links or not (dataset.is_plain or is_text)
-        if is_odd or not self._file.is_local or placement.has_undefined_gaps(dataset):
+        is_odd = is_odd or self._has_odd_links or not (dataset.is_plain or is_text)
+        if is_odd or not self._file.is_local:
             return self._decoder(dataset)
         return "netCDF4"
 
@@ -136,10 +138,6 @@ class _HeaderReader:
                 f"{format_shape(shape)} for {dataset.name!r}. The limit for a file of its size is "
                 f"{format_size(limit)} of values. Check its dimensions: it may be damaged."
             )
-
-
-def _names(dims: tuple[Dimension, ...]) -> tuple[str, ...]:
-    return tuple(dim.name for dim in dims)
 
 
 def _source_chunks(dataset: Dataset, shape: Shape) -> Shape | None:

@@ -7,7 +7,7 @@ from typing import Any
 from h5py import h5d, h5g, h5l, h5o, h5p
 
 from nc2zarr.sources.netcdf import isolation, limits
-from nc2zarr.sources.netcdf.hdf5.attributes import BOOKKEEPING, read_attributes
+from nc2zarr.sources.netcdf.hdf5.attributes import attribute_names, read_attributes
 from nc2zarr.sources.netcdf.hdf5.dataset import Dataset
 from nc2zarr.sources.netcdf.text import decode_text
 
@@ -53,8 +53,8 @@ class TreeReader:
             raise ValueError(f"its groups nest deeper than the limit of {limits.GROUP_DEPTH}")
         creation = group.handle.get_create_plist()
         label = repr("/".join(group.path)) if group.path else "the file"
-        attrs = read_attributes(group.handle, creation, label, self._notes)
-        group.attrs = {name: value for name, value in attrs.items() if name not in BOOKKEEPING}
+        own = attribute_names(group.handle, creation)
+        group.attrs = read_attributes(group.handle, own, label, self._notes)
         names: list[bytes] = []
         is_tracked = creation.get_link_creation_order() & h5p.CRT_ORDER_TRACKED
         group.handle.links.iterate(names.append, idx_type=int(bool(is_tracked)))
