@@ -1,4 +1,4 @@
-"""The tree of a parsed expression, the functions that it may call, and errors that point into it."""
+"""The tree of an expression, the functions that it may call, and errors that point into it."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass

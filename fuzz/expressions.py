@@ -1,0 +1,63 @@
+"""Fuzz expressions: any text must give values or a refusal, never another exception.
+
+pip install atheris
+python fuzz/expressions.py -max_total_time=600 -rss_limit_mb=1024 -timeout=10
+"""
+
+import contextlib
+import sys
+
+import atheris
+import numpy as np
+
+with atheris.instrument_imports(include=["nc2zarr.derived"]):
+    from nc2zarr.derived import scalar
+    from nc2zarr.derived.catalog import Catalog
+    from nc2zarr.derived.formulas import Formula
+    from nc2zarr.derived.parse import parse
+    from nc2zarr.derived.prune import may_match
+    from nc2zarr.derived.source import DerivedSource
+    from nc2zarr.derived.syntax import FUNCTIONS
+    from nc2zarr.errors import RefusedError
+    from nc2zarr.model.schema import Schema, Variable
+    from nc2zarr.sources.base import load
+    from nc2zarr.sources.memory import MemorySource
+
+FIELD = np.arange(24.0).reshape(2, 3, 4) - 5
+ARRAYS = {
+    "u": (("z", "lat", "lon"), FIELD.astype("f4"), {}),
+    "v": (("z", "lat", "lon"), FIELD.astype("i2"), {"scale_factor": -2.0, "_FillValue": 1}),
+    "k": ((), np.array(3), {}),
+    "lat": (("lat",), np.array([-30.0, 0, 45]), {}),
+    "lon": (("lon",), np.array([0.0, 90, 180, 270]), {}),
+}
+SOURCE = MemorySource(
+    Schema({n: Variable(n, dims, a.shape, a.dtype, at) for n, (dims, a, at) in ARRAYS.items()}),
+    {name: values for name, (_, values, _) in ARRAYS.items()},
+)
+# Bytes from 128 up stand for whole words, which mutation would take long to spell.
+WORDS = [
+    *(f"{name}(" for name in FUNCTIONS),
+    *(f" {word} " for word in ("and", "or", "not", "nan", "inf", "lat", "lon", "1e308", "**")),
+    *("curl(u,v,u)", "vorticity(u,v)", "gradient(u,lon)", "u,v)", ",z)", "(u>1)", "(1>2)", "é"),
+]
+
+
+def check(data: bytes) -> None:
+    text = "".join(chr(byte) if byte < 128 else WORDS[byte % len(WORDS)] for byte in data)
+    try:
+        expression = parse(text)
+    except RefusedError:
+        return
+    with contextlib.suppress(RefusedError):
+        scalar.evaluate(expression, {"u": 7, "v": -2.5, "k": 0})
+    catalog = Catalog(SOURCE, {"result": Formula("result", text)})
+    with contextlib.suppress(RefusedError):
+        values = load(DerivedSource(catalog), "result")
+        catalog.basis("result")
+        assert may_match(catalog.condition(expression), {}).all() or not values.any()
+
+
+if __name__ == "__main__":
+    atheris.Setup(sys.argv, check)
+    atheris.Fuzz()

@@ -1,0 +1,119 @@
+"""The formulas of a store's derived variables, and the manifest section that keeps them."""
+
+import graphlib
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+from nc2zarr.derived.parse import parse
+from nc2zarr.derived.syntax import Expression, ExpressionError
+from nc2zarr.errors import BadInputError, RefusedError
+
+SECTION = "derived"
+STRATEGIES = ("store", "expression", "stats")
+MAX_FORMULAS = 256
+
+_VERSION = 1
+
+
+@dataclass(frozen=True)
+class Formula:
+    """`basis`, under `stats`, is a digest of the metadata from which the statistics came."""
+
+    name: str
+    text: str
+    strategy: str = "store"
+    basis: str = ""
+
+    @cached_property
+    def expression(self) -> Expression:
+        try:
+            return parse(self.text)
+        except ExpressionError as error:
+            raise ExpressionError(f"Can't derive '{self.name}'. {error}") from None
+
+    @property
+    def group(self) -> str:
+        return self.name.rpartition("/")[0]
+
+    def means_the_same(self, other: "Formula") -> bool:
+        return self.text.replace(" ", "") == other.text.replace(" ", "")
+
+
+Formulas = Mapping[str, Formula]
+
+
+def is_valid_name(name: str) -> bool:
+    """Whether every Zarr format can hold an array at this path, and an expression can name it."""
+    parts = name.split("/")
+    reserved = any(p.startswith((".", "__")) or p in ("", "zarr.json") for p in parts)
+    fits = all(len(part.encode(errors="replace")) <= 200 for part in parts)
+    return name.isprintable() and not set(name) & set("`\\") and fits and not reserved
+
+
+def resolve(name: str, group: str, known: Collection[str]) -> str | None:
+    """Look a name up as CF does: in the group, then in each of its ancestors."""
+    if name.startswith("/"):
+        return name[1:] if name[1:] in known else None
+    while group and f"{group}/{name}" not in known:
+        group = group.rpartition("/")[0]
+    path = f"{group}/{name}" if group else name
+    return path if path in known else None
+
+
+def in_order(formulas: Formulas, wanted: Collection[str], stored: Collection[str]) -> list[str]:
+    """Return the wanted formulas and those that they use, each after what it uses.
+
+    A `stored` name is read, so its own formula is not needed.
+    """
+    known = {*formulas, *stored}
+    uses: dict[str, list[str]] = {}
+    pending = list(reversed(list(wanted)))
+    while pending:
+        if (name := pending.pop()) not in uses:
+            formula = formulas[name]
+            found = (resolve(used, formula.group, known) for used in formula.expression.names)
+            uses[name] = [used for used in found if used and used not in stored]
+            pending += uses[name]
+    try:
+        return list(graphlib.TopologicalSorter(uses).static_order())
+    except graphlib.CycleError as error:
+        circle = " uses ".join(f"'{name}'" for name in reversed(error.args[1]))
+        raise RefusedError(f"A variable can't be derived from itself: {circle}.") from None
+
+
+def to_section(formulas: Formulas) -> dict[str, Any]:
+    variables = {
+        name: {"expression": f.text, "strategy": f.strategy, "basis": f.basis}
+        for name, f in formulas.items()
+    }
+    return {"version": _VERSION, "variables": variables}
+
+
+def from_section(section: Any, store: str) -> dict[str, Formula]:
+    """Read a section that anyone may have written. None means that there are no formulas."""
+    if section is None:
+        return {}
+    try:
+        if section["version"] != _VERSION:
+            raise BadInputError(
+                f"The derived variables of {store} are in a newer format. Upgrade nc2zarr."
+            )
+        formulas = {
+            name: Formula(name, item["expression"], item["strategy"], item["basis"])
+            for name, item in section["variables"].items()
+        }
+        if len(formulas) <= MAX_FORMULAS and all(map(_is_sound, formulas.values())):
+            return formulas
+    except (AttributeError, KeyError, TypeError):
+        pass
+    raise BadInputError(
+        f"The list of derived variables in the manifest of {store} is damaged. "
+        "Its arrays are not affected: any Zarr reader opens them."
+    )
+
+
+def _is_sound(formula: Formula) -> bool:
+    is_text = isinstance(formula.text, str) and isinstance(formula.basis, str)
+    return is_text and formula.strategy in STRATEGIES and is_valid_name(formula.name)

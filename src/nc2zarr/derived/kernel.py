@@ -1,0 +1,214 @@
+"""Run a program over a box, one cache-sized tile at a time, in buffers that are reused.
+
+Each step is one of numpy's SIMD loops, and its result is still in cache for the next. So the values
+are numpy's own, and main memory is crossed once however long the expression is.
+"""
+
+import itertools
+import math
+from collections.abc import Callable, Hashable, Iterator, Mapping
+from contextlib import contextmanager
+
+import numpy as np
+
+from nc2zarr.derived.program import Input, Program, Step
+from nc2zarr.model.box import Box, Shape, slab
+from nc2zarr.model.packing import Packing
+from nc2zarr.model.schema import Array, DType
+from nc2zarr.timing import timed
+
+# Smaller tiles fit a closer cache, but then threads queue for the interpreter between steps.
+TILE_VALUES = 128 * 1024
+_MOST_TILE_VALUES_ALIVE = 32 * TILE_VALUES
+
+# Fills an array with the stored values in a box of the named variable.
+Read = Callable[[str, Box, Array], None]
+
+
+class Buffers:
+    """Memory that outlives a call, because fresh pages cost more than the arithmetic on them."""
+
+    def __init__(self) -> None:
+        self._held: dict[Hashable, Array] = {}
+
+    def get(self, key: Hashable, shape: Shape, dtype: DType) -> Array:
+        nbytes = math.prod(shape) * dtype.itemsize
+        held = self._held.get(key)
+        if held is None or held.size < nbytes:
+            held = self._held[key] = np.empty(nbytes, "u1")
+        return np.ndarray(shape, dtype, held)
+
+
+_IDLE: list[Buffers] = []
+
+
+@contextmanager
+def borrowed_buffers() -> Iterator[Buffers]:
+    try:
+        buffers = _IDLE.pop()
+    except IndexError:
+        buffers = Buffers()
+    try:
+        yield buffers
+    finally:
+        _IDLE.append(buffers)
+
+
+def compute(program: Program, box: Box, read: Read, outs: Mapping[int, Array]) -> None:
+    """Read the inputs for a box, with their halos, and fill an array for each step in `outs`."""
+    with borrowed_buffers() as buffers:
+        inputs = {}
+        for place, (at, source) in enumerate(program.inputs.items()):
+            extent = program.extent(at, box)
+            inputs[at] = buffers.get(("input", place), extent.shape, source.dtype)
+            _fill(program, source, extent, read, inputs[at])
+        evaluate(program, box, inputs, outs)
+
+
+def _fill(program: Program, source: Input, extent: Box, read: Read, out: Array) -> None:
+    """Read an input into an array in the program's axes, following the axes that wrap."""
+    own = [program.dims.index(dim) for dim in source.dims]
+    absent = [axis for axis in range(out.ndim) if axis not in own]
+    done: list[tuple[Box, Array]] = []
+    pieces = itertools.product(*map(program.runs, range(out.ndim), extent.start, extent.stop))
+    for runs in sorted(pieces, key=lambda runs: -math.prod(b - a for a, b, _ in runs)):
+        real = Box(tuple(run[0] for run in runs), tuple(run[1] for run in runs))
+        target = out[*(slice(offset, offset + b - a) for a, b, offset in runs), ...]
+        # A box that spans the globe already holds its own halo.
+        if held := next((item for item in done if item[0].overlap(real) == real), None):
+            target[...] = held[1][real.within(held[0])]
+            continue
+        stored = target.transpose(absent + own)[*(0,) * len(absent), ...]
+        if source.component is not None:
+            stored = stored[np.newaxis]
+        read(source.name, program.stored_box(source, real), stored)
+        done.append((real, target))
+
+
+def evaluate(
+    program: Program, box: Box, inputs: Mapping[int, Array], outs: Mapping[int, Array]
+) -> None:
+    """Fill `outs` from stored values in memory. Each input covers its step's extent for the box."""
+    if not box.size:
+        return
+    slots = _slots(program, outs)
+    origins = {at: program.extent(at, box) for at in inputs}
+    nbytes = sum(out.nbytes for out in outs.values())
+    with timed("compute", nbytes), borrowed_buffers() as buffers, np.errstate(all="ignore"):
+        for tile in box.pieces(_tile_shape(program, box, max(slots) + 1)):
+            targets = {at: out[*tile.within(box), ...] for at, out in outs.items()}
+            run = _Tile(program, tile, buffers)
+            for at, step in enumerate(program.steps):
+                if step.operation == "read":
+                    run.values.append(inputs[at][*run.extents[at].within(origins[at]), ...])
+                else:
+                    run.perform(at, slots[at], targets.get(at))
+            for at, target in targets.items():
+                if run.values[at] is not target:
+                    target[...] = run.operand(at, tile)
+
+
+def _slots(program: Program, kept: Mapping[int, Array]) -> list[int]:
+    """Give each step a buffer, taking over that of a step which nothing later needs."""
+    last_use = {argument: at for at, s in enumerate(program.steps) for argument in s.arguments}
+    slots: list[int] = []
+    free: list[int] = []
+    fresh = itertools.count()
+    for at, step in enumerate(program.steps):
+        is_view = step.operation in ("read", "constant", "table")
+        slots.append(-1 if is_view else free.pop() if free else next(fresh))
+        for argument in set(step.arguments):
+            if last_use[argument] == at and argument not in kept and slots[argument] >= 0:
+                free.append(slots[argument])
+    return slots
+
+
+def _tile_shape(program: Program, box: Box, buffers: int) -> Shape:
+    """Tiles are thick wherever a halo is computed, since each neighbour computes it again."""
+    computed = [h for h, step in zip(program.halos, program.steps, strict=True) if step.arguments]
+    widest = [max((halo[axis] for halo in computed), default=0) for axis in range(len(box.shape))]
+    unit = tuple(min(8 if halo else 1, size) for halo, size in zip(widest, box.shape, strict=True))
+    return slab(box.shape, unit, min(TILE_VALUES, _MOST_TILE_VALUES_ALIVE // max(buffers, 1)))
+
+
+class _Tile:
+    """The steps' values for one tile. Each covers its own extent."""
+
+    def __init__(self, program: Program, tile: Box, buffers: Buffers) -> None:
+        self.program = program
+        self.buffers = buffers
+        self.values: list[Array] = []
+        self.extents: list[Box] = []
+        known: dict[Hashable, Box] = {}
+        for at, step in enumerate(program.steps):
+            key = (step.dims, program.halos[at])
+            if key not in known:
+                known[key] = program.extent(at, tile)
+            self.extents.append(known[key])
+
+    def operand(self, at: int, wanted: Box) -> Array:
+        """Return a step's values in a box, ready to be broadcast over the axes that it lacks."""
+        extent, dims = self.extents[at], self.program.steps[at].dims
+        if extent is wanted or not dims or extent == wanted:
+            return self.values[at]
+        cuts = zip(self.program.dims, wanted.within(extent), strict=True)
+        return self.values[at][*(cut if dim in dims else slice(None) for dim, cut in cuts), ...]
+
+    def perform(self, at: int, slot: int, target: Array | None) -> None:
+        step, extent = self.program.steps[at], self.extents[at]
+        if step.operation == "constant":
+            self.values.append(step.detail)
+            return
+        if step.operation == "table":
+            self.values.append(self._table(step, extent))
+            return
+        shape = extent.shape
+        fits = target is not None and (target.shape, target.dtype) == (shape, step.dtype)
+        if target is not None and fits and not any(self.program.halos[at]):
+            out = target
+        else:
+            out = self.buffers.get(slot, shape, step.dtype)
+        if step.operation == "derivative":
+            self._differentiate(step, extent, out)
+        else:
+            _pointwise(step, [self.operand(source, extent) for source in step.arguments], out)
+        self.values.append(out)
+
+    def _table(self, step: Step, extent: Box) -> Array:
+        axis = self.program.dims.index(step.detail.dim)
+        values: Array = step.detail.values[extent.slices[axis]].astype(step.dtype)
+        return values.reshape(extent.shape)
+
+    def _differentiate(self, step: Step, extent: Box, out: Array) -> None:
+        stencil, (source,) = step.detail, step.arguments
+        axis = self.program.dims.index(stencil.dim)
+        held = self.extents[source]
+        values = self.operand(source, extent.along(axis, held.start[axis], held.stop[axis]))
+        spare = self.buffers.get("spare", values.shape, out.dtype)
+        values, out, spare = (array.swapaxes(0, axis) for array in (values, out, spare))
+        period = self.program.periods[axis] or stencil.size
+        stencil.apply(values, held.start[axis], out, extent.start[axis], spare, period)
+
+
+def _pointwise(step: Step, operands: list[Array], out: Array) -> None:
+    if step.operation == "unpack":
+        _unpack(step.detail, operands[0], out)
+    elif step.operation == "cast":
+        out[...] = operands[0]
+    elif step.operation == "where":
+        out[...] = operands[2]
+        np.copyto(out, operands[1], where=operands[0])
+    else:
+        getattr(np, step.operation)(*operands, out=out)
+
+
+def _unpack(packing: Packing, stored: Array, out: Array) -> None:
+    """`Packing.physical`, without its temporaries."""
+    values = stored.view(packing.dtype)
+    out[...] = values
+    if packing.is_packed:
+        np.multiply(out, packing.scale, out=out)
+        np.add(out, packing.offset, out=out)
+    for marker in packing.markers:
+        if (missing := values == marker).any():
+            np.copyto(out, np.nan, where=missing)
