@@ -92,13 +92,16 @@ class VariablePlan:
     def passes(self) -> tuple[Pass, ...]:
         return (*self.stages, self.final)
 
+    def bytes_of(self, shape: Shape) -> int:
+        return math.prod(shape) * self.itemsize
+
     @property
     def nbytes(self) -> int:
-        return math.prod(self.shape) * self.itemsize
+        return self.bytes_of(self.shape)
 
     @property
     def chunk_bytes(self) -> int:
-        return math.prod(self.final.chunks) * self.itemsize
+        return self.bytes_of(self.final.chunks)
 
     @property
     def chunk_count(self) -> int:

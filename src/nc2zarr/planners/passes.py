@@ -1,0 +1,151 @@
+"""Plan one copy of an array: the block that a task reads at once, its memory and its cost.
+
+A block that covers whole source chunks decodes each of them once. One that can't, for want of
+memory, decodes them again for every block that needs a part.
+"""
+
+import math
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from nc2zarr.model.box import Box, Shape, ceil_div, grid_shape, slab
+from nc2zarr.model.plan import Pass
+from nc2zarr.model.sizes import KIB, MIB
+from nc2zarr.planners.cost import Lengths
+from nc2zarr.planners.regions import cut_regions
+from nc2zarr.planners.search import Search, divisors, ladder
+from nc2zarr.planners.wishes import Site
+
+# Seconds of one core, for a byte before compression or for a call. Only their ratios matter.
+_DECODE, _COPY, _ENCODE, _WRITE = 1 / 1.0e9, 1 / 3e9, 1 / 0.8e9, 1 / 1.5e9
+_SEEK, _OPEN, _CREATE = 4e-6, 60e-6, 200e-6
+
+# Runs of a contiguous source that are shorter than this cost more in calls than in bytes.
+SHORT_RUN = 32 * KIB
+# Larger blocks fall out of the processor's caches and cost page faults.
+SMALL_BLOCK = 48 * MIB
+_WORTHWHILE_BLOCK = 2 * MIB
+# The buffers that each thread keeps, for chunks and for source chunks alike.
+_BUFFERS = 3
+
+
+@dataclass(frozen=True)
+class Copy:
+    """A box to copy from one chunking to another. Stages are not compressed."""
+
+    box: Box
+    itemsize: int
+    source_chunks: Shape | None
+    chunks: Shape
+    shards: Shape | None = None
+    from_stage: bool = False
+    to_stage: bool = False
+
+    @property
+    def shape(self) -> Shape:
+        return tuple(max(size, 1) for size in self.box.shape)
+
+    @property
+    def thread_bytes(self) -> int:
+        """What each thread holds beside the block."""
+        source = math.prod(self.source_chunks) if self.source_chunks else 0
+        return _BUFFERS * (math.prod(self.chunks) + source) * self.itemsize
+
+    def decodes_along(self, axis: int, block: int) -> float:
+        """Return how often blocks of a length decode each source chunk on an axis."""
+        if self.source_chunks is None:
+            return 1.0
+        size, step = self.shape[axis], self.source_chunks[axis]
+        cuts = (size - 1) // block - (size - 1) // math.lcm(block, step)
+        return 1 + cuts / ceil_div(size, step)
+
+    def decodes(self, block: Shape) -> float:
+        return math.prod(self.decodes_along(axis, length) for axis, length in enumerate(block))
+
+    def seconds(self, block: Lengths, decodes: Any) -> Any:
+        """Return the time that one core needs for the whole copy."""
+        nbytes = float(math.prod(self.shape) * self.itemsize)
+        chunks = float(math.prod(grid_shape(self.shape, self.chunks)))
+        writing = nbytes * (_WRITE if self.to_stage else _ENCODE + _WRITE) + chunks * _CREATE
+        if self.source_chunks is None:
+            reading = nbytes * _COPY + self._short_runs(block) * _SEEK
+        else:
+            pieces = float(math.prod(grid_shape(self.shape, self.source_chunks)))
+            reading = decodes * (nbytes * (_COPY if self.from_stage else _DECODE) + pieces * _OPEN)
+        doublings = np.log2(math.prod(block) * float(self.itemsize) / SMALL_BLOCK)
+        return (reading + writing) * (1 + 0.002 * doublings + 0.04 * np.maximum(doublings, 0))
+
+    def staging_floor(self) -> float:
+        """Return a time that no route through a stage can beat."""
+        ideal = self.seconds(self.chunks, 1.0) if self.source_chunks else None
+        nbytes = math.prod(self.shape) * self.itemsize
+        return float(ideal or nbytes * (_COPY + _ENCODE + _WRITE)) + nbytes * (_WRITE + _COPY)
+
+    def _short_runs(self, block: Lengths) -> Any:
+        """Count the calls that reading a contiguous source in these blocks adds."""
+        run, unbroken = 1.0, True
+        for size, length in zip(reversed(self.shape), reversed(block), strict=True):
+            run = run * np.where(unbroken, np.minimum(length, float(size)), 1)
+            unbroken = unbroken & (length >= size)
+        items = math.prod(map(np.minimum, block, map(float, self.shape)))
+        enough = np.minimum(items, SHORT_RUN / self.itemsize)
+        return float(math.prod(self.shape)) * np.maximum(1 / run - 1 / enough, 0)
+
+
+def _block_lengths(copy: Copy, axis: int) -> list[int]:
+    """Return the multiples of a chunk worth trying. Each nests with a shard."""
+    chunk, size = copy.chunks[axis], copy.shape[axis]
+    step = (copy.shards or copy.chunks)[axis]
+    steps = ceil_div(size, step)
+    counts = {ceil_div(steps, parts) for parts in (*ladder(steps), 5, 7)}
+    if copy.source_chunks:
+        aligned = math.lcm(step, copy.source_chunks[axis]) // step
+        counts.add(min(aligned, steps))
+    within = (count * chunk for count in divisors(step // chunk))
+    return [*within, *(count * step for count in counts)]
+
+
+def _parallel(memory: Any, site: Site) -> Any:
+    """Return how many tasks of a size one process can run."""
+    return np.clip(site.memory // memory, 1, site.threads)
+
+
+def choose_block(copy: Copy, site: Site) -> Shape:
+    """Return the block that copies fastest within the budget, or the smallest if none fits."""
+    if all(chunk >= size for chunk, size in zip(copy.chunks, copy.shape, strict=True)):
+        return copy.chunks
+    search = Search(_block_lengths(copy, axis) for axis in range(len(copy.shape)))
+    decodes = math.prod(
+        search.along(axis, (copy.decodes_along(axis, length) for length in lengths))
+        for axis, lengths in enumerate(search.options)
+    )
+    memory = math.prod(search.lengths) * copy.itemsize + copy.thread_bytes
+    # A block that is the whole copy is one task, whose threads share it.
+    is_alone = math.prod(map(ceil_div, copy.shape, search.lengths)) == 1
+    parallel = np.where(is_alone, site.threads, _parallel(memory, site))
+    seconds = copy.seconds(search.lengths, decodes) / parallel
+    return search.best(np.maximum(memory, site.memory), seconds, memory)
+
+
+def plan_pass(copy: Copy, site: Site) -> Pass:
+    block = choose_block(copy, site)
+    unit = tuple(map(max, block, copy.shards or block))
+    decodes = copy.decodes(block)
+    regions = cut_regions(copy.box, unit, copy.chunks, copy.itemsize, site.workers)
+    if unit == block and len(regions) < math.prod(grid_shape(copy.shape, block)):
+        # Small blocks are read several at a time, as far as the region goes.
+        spare = site.memory // site.threads - copy.thread_bytes
+        region = grid_shape(copy.shape, regions.parts)
+        block = slab(region, block, min(_WORTHWHILE_BLOCK, spare) // copy.itemsize)
+    held = math.prod(block) * copy.itemsize
+    threads = min(site.threads // max(len(regions), 1), (site.memory - held) // copy.thread_bytes)
+    memory = held + max(threads, 1) * copy.thread_bytes
+    return Pass(copy.chunks, copy.shards, block, regions, memory, decodes)
+
+
+def pass_seconds(copy: Copy, planned: Pass, site: Site) -> float:
+    """Return the time that one process needs for a pass."""
+    parallel = site.threads if len(planned.regions) == 1 else _parallel(planned.memory, site)
+    return float(copy.seconds(planned.block, planned.decodes) / parallel)

@@ -1,0 +1,59 @@
+"""Plan one variable: chunks, then shards, then the passes that write them."""
+
+from nc2zarr.model.box import Box, Shape
+from nc2zarr.model.codec import Codec
+from nc2zarr.model.plan import Pass, VariablePlan
+from nc2zarr.model.sizes import counted, format_shape, format_size
+from nc2zarr.planners.chunks import check_limit, choose_chunks
+from nc2zarr.planners.passes import Copy, choose_block
+from nc2zarr.planners.shards import choose_shards
+from nc2zarr.planners.stages import choose_route
+from nc2zarr.planners.wishes import BALANCED, Site, Wish
+
+
+def _grids(wish: Wish, site: Site) -> tuple[Shape, Shape | None, list[str]]:
+    if wish.fixed:
+        check_limit(wish, wish.fixed.chunks)
+        return wish.fixed.chunks, wish.fixed.shards, ["Its chunks and shards are already settled."]
+    chunks, why_chunks = choose_chunks(wish, site)
+    copy = Copy(Box.whole(wish.extent), wish.itemsize, wish.source_chunks, chunks)
+    shards, why_shards = choose_shards(wish, site, chunks, lambda: choose_block(copy, site))
+    reasons = [why_chunks, why_shards]
+    if wish.extent != tuple(max(size, 1) for size in wish.shape):
+        reasons.append(f"It is laid out for the {format_shape(wish.extent)} that it will grow to.")
+    return chunks, shards, reasons
+
+
+def _route_reason(passes: tuple[Pass, ...], site: Site) -> str:
+    budget = f"Within {format_size(site.memory)} of memory"
+    if len(passes) > 1:
+        stages = counted(len(passes) - 1, "stage")
+        return f"{budget}, going through {stages} in scratch space is faster than re-reading."
+    if (decodes := passes[0].decodes) >= 1.05:
+        return f"{budget}, the fastest way that fits decodes the source {decodes:.2g} times."
+    return ""
+
+
+def plan_variable(wish: Wish, site: Site) -> VariablePlan:
+    chunks, shards, reasons = _grids(wish, site)
+    box = wish.window
+    if box.size:
+        box = box.widened(shards or chunks).overlap(Box.whole(wish.shape))
+    copy = Copy(box, wish.itemsize, wish.source_chunks, chunks, shards)
+    is_default = (wish.access or BALANCED) == BALANCED and not (wish.fixed or any(wish.chunks))
+    # Strings have no fixed size, so there is no uncompressed array to stage them in.
+    may_stage = not is_default and wish.dtype != "object"
+    passes = choose_route(copy, wish.shape, site, may_stage)
+    return VariablePlan(
+        wish.dims,
+        wish.shape,
+        wish.dtype,
+        Codec() if wish.codec == "auto" else wish.codec,
+        final=passes[-1],
+        stages=passes[:-1],
+        time_axis=wish.time_axis,
+        reasons=tuple(filter(None, [*reasons, _route_reason(passes, site)])),
+        roles=wish.roles,
+        itemsize=wish.itemsize,
+        auto_codec=wish.codec == "auto",
+    )

@@ -1,0 +1,139 @@
+"""Look at the machine and the destination, and make the plan for a request."""
+
+import dataclasses
+import json
+import tempfile
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+
+from nc2zarr import machine
+from nc2zarr.errors import RefusedError
+from nc2zarr.executors.venue import Threads, choose_venue
+from nc2zarr.model.events import Listener, ignore
+from nc2zarr.model.plan import Fixed, Plan
+from nc2zarr.model.plan_json import plan_from_json
+from nc2zarr.model.schema import Schema
+from nc2zarr.model.sizes import MIB, format_size
+from nc2zarr.options.layout import Layout
+from nc2zarr.options.request import Request
+from nc2zarr.planners import saved as saved_plans
+from nc2zarr.planners.cost import FILE_SYSTEMS
+from nc2zarr.planners.fit import misfit, running_notes
+from nc2zarr.planners.store import plan_store
+from nc2zarr.planners.wishes import Site
+
+_LARGEST_PLAN_FILE = 256 * MIB
+
+
+def read_plan(path: str) -> Plan:
+    try:
+        with open(path, "rb") as file:
+            text = file.read(_LARGEST_PLAN_FILE)
+        return plan_from_json(json.loads(text))
+    except OSError as error:
+        raise RefusedError(f"Can't read the plan {path}: {error.strerror}.") from None
+    except (ValueError, RecursionError):
+        problem = "It is not JSON."
+    except RefusedError as error:
+        problem = str(error)
+    raise RefusedError(f"Can't use the plan {path}. {problem} `nc2zarr plan -o FILE` saves one.")
+
+
+def scratch_folder(request: Request, destination: str) -> str:
+    """Return where stages go: --scratch, or else beside a local store, where all workers see it."""
+    if request.resources.scratch:
+        return request.resources.scratch
+    if machine.is_url(destination):
+        return tempfile.gettempdir()
+    return str(Path(destination.removeprefix("file://")).absolute().parent)
+
+
+def _file_system(layout: Layout, destination: str) -> str:
+    wanted = layout.fs or "auto"
+    only_stages = wanted == "nvme" and machine.is_shared(destination)
+    return machine.file_system(destination) if wanted == "auto" or only_stages else wanted
+
+
+def _is_in_process(request: Request) -> bool:
+    return isinstance(choose_venue(request.cluster, request.resources), Threads)
+
+
+def find_site(request: Request, destination: str) -> Site:
+    cores = machine.usable_cores()
+    workers = request.resources.workers or cores
+    return Site(
+        _file_system(request.layout, destination),
+        workers,
+        min(workers, cores) if _is_in_process(request) else 1,
+        request.resources.max_memory or machine.default_memory(),
+        machine.free_space(scratch_folder(request, destination)),
+    )
+
+
+def _site_notes(request: Request, site: Site) -> Iterator[str]:
+    if request.layout.fs == "nvme" and site.fs != "nvme":
+        title = FILE_SYSTEMS[site.fs].title
+        yield f"NVMe only stages the data. The destination, {title}, decides the layout."
+
+
+def _from_file(
+    path: str, schema: Schema, layout: Layout, site: Site, fixed: Mapping[str, Fixed]
+) -> Plan:
+    saved = read_plan(path)
+    if layout.fs in (None, "auto"):
+        site = dataclasses.replace(site, fs=saved.fs)
+    try:
+        plan = saved_plans.follow_plan(saved, schema, site, dict(fixed))
+        if flags := saved_plans.conflicts(plan, schema, layout):
+            raise RefusedError(f"It contradicts {' and '.join(flags)}. Give one or the other.")
+    except RefusedError as error:
+        raise RefusedError(f"Can't use the plan {path}. {error}") from None
+    return plan
+
+
+def draft_plan(
+    schema: Schema, request: Request, destination: str, fixed: Mapping[str, Fixed] | None = None
+) -> Plan:
+    """Return the plan for a request, whether or not this machine could run it."""
+    site, layout = find_site(request, destination), request.layout
+    if layout.plan:
+        plan = _from_file(layout.plan, schema, layout, site, fixed or {})
+    else:
+        plan = plan_store(schema, layout, site, fixed or {})
+    notes = (*plan.notes, *_site_notes(request, site), *running_notes(plan, site.threads))
+    return dataclasses.replace(plan, notes=notes)
+
+
+def obstacle(plan: Plan, request: Request, destination: str) -> str | None:
+    """Say why a plan can't run here, with the figures."""
+    if problem := misfit(plan):
+        return problem
+    folder = scratch_folder(request, destination)
+    if plan.scratch_bytes and plan.scratch_bytes > (free := machine.free_space(folder)):
+        return (
+            f"The stages need {format_size(plan.scratch_bytes)} of scratch space, but {folder} has "
+            f"{format_size(free)} free. Give another --scratch, or more --max-memory."
+        )
+    return None
+
+
+def make_plan(
+    schema: Schema,
+    request: Request,
+    destination: str,
+    fixed: Mapping[str, Fixed] | None = None,
+    listen: Listener = ignore,
+) -> Plan:
+    """Return a plan that fits this machine, or refuse. `fixed` arrays keep their grids."""
+    plan = draft_plan(schema, request, destination, fixed)
+    if problem := obstacle(plan, request, destination):
+        raise RefusedError(problem)
+    return plan
+
+
+def conflicts(saved: Plan, schema: Schema, layout: Layout) -> list[str]:
+    """Name the layout flags that contradict the plan of an unfinished store."""
+    flags = saved_plans.conflicts(saved, schema, layout)
+    if layout.plan and not saved_plans.same_layout(saved, read_plan(layout.plan)):
+        flags.append("--plan")
+    return flags
