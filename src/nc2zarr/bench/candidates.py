@@ -1,0 +1,78 @@
+"""The layouts that `tune` tries, the most promising first. The planners make every one."""
+
+import dataclasses
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from nc2zarr.errors import RefusedError
+from nc2zarr.model.plan import Plan
+from nc2zarr.model.schema import Schema
+from nc2zarr.model.sizes import KIB, MIB
+from nc2zarr.options.layout import Layout
+from nc2zarr.options.request import Request
+from nc2zarr.workflows.planning import make_plan
+
+_FACTORS = (1 / 4, 4, 1 / 2, 2, 16)
+_SMALLEST, _LARGEST = 32 * KIB, 32 * MIB
+
+
+@dataclass(frozen=True)
+class Candidate:
+    """`label` says how it departs from what the user asked for."""
+
+    label: str
+    layout: Layout
+    plan: Plan
+
+
+def candidates(schema: Schema, name: str, request: Request, destination: str) -> list[Candidate]:
+    """Return plans that differ in one variable's grids. The first is `plan`'s own choice."""
+    first = Candidate("plan's choice", request.layout, make_plan(schema, request, destination))
+    found = {_grids(first.plan, name): first}
+    for label, layout in _variations(request.layout, first.plan, name):
+        try:
+            plan = make_plan(schema, dataclasses.replace(request, layout=layout), destination)
+        except RefusedError:
+            continue  # it does not fit this machine, or the other options
+        found.setdefault(_grids(plan, name), Candidate(label, layout, plan))
+    return list(found.values())
+
+
+def _grids(plan: Plan, name: str) -> object:
+    return plan.variables[name].final.chunks, plan.variables[name].final.shards
+
+
+def _variations(given: Layout, plan: Plan, name: str) -> Iterator[tuple[str, Layout]]:
+    planned, own = plan.variables[name], given.of(name)
+    others = {key: layout for key, layout in (given.variable or {}).items() if key != name}
+    # Some chunk lengths are a constraint to keep. All of them are a rival to measure against.
+    is_complete = set(planned.dims) <= set(own.chunks or ())
+    base = dataclasses.replace(
+        own,
+        plan=None,
+        variable=others or None,
+        chunk_size=None,
+        chunks=None if is_complete else own.chunks,
+        zarr_format=plan.zarr_format,
+    )
+    yield "the planners' own", base
+    sizes = [_power_of_two(planned.chunk_bytes * factor) for factor in _FACTORS]
+    resized = [
+        (f"--chunk-size {_spelt(size)}", dataclasses.replace(base, chunk_size=size))
+        for size in sizes
+        if _SMALLEST <= size <= _LARGEST
+    ]
+    yield from resized[:2]
+    for access in ("balanced", "timeseries", "map"):
+        yield f"--access {access}", dataclasses.replace(base, access={access: 1.0})
+    if own.shards is None:
+        yield "--shards none", dataclasses.replace(base, shards="none")
+    yield from resized[2:]
+
+
+def _power_of_two(size: float) -> int:
+    return 1 << max(int(size) - 1, 0).bit_length()
+
+
+def _spelt(size: int) -> str:
+    return f"{size // MIB}MiB" if size >= MIB else f"{size // KIB}KiB"

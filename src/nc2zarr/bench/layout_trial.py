@@ -1,0 +1,163 @@
+"""Measure a layout without writing the whole variable in it.
+
+For each kind of read, a trial writes just the strip of full-size chunks that the read touches,
+up to a limit, and scales the time by the chunks that it had to leave out.
+"""
+
+import dataclasses
+import math
+import statistics
+import time
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+from nc2zarr.bench.clients import Client
+from nc2zarr.bench.patterns import Read
+from nc2zarr.bench.stopwatch import lap, warm_up
+from nc2zarr.bench.targets import Target
+from nc2zarr.model.box import Box, Shape, grid_shape, slab
+from nc2zarr.model.events import ignore
+from nc2zarr.model.plan import Plan, VariablePlan
+from nc2zarr.model.schema import Array, Schema, Variable
+from nc2zarr.options.cluster import Cluster
+from nc2zarr.options.layout import Layout
+from nc2zarr.options.measuring import Timing
+from nc2zarr.options.request import Request
+from nc2zarr.options.running import Remote, Resources, Writing
+from nc2zarr.planners.axes import TIME
+from nc2zarr.planners.cost import read_shape, tiles_touched
+from nc2zarr.sources.memory import MemorySource
+from nc2zarr.sources.zarr import ZarrSource
+from nc2zarr.storage.open import open_storage
+from nc2zarr.workflows.change import Change
+from nc2zarr.workflows.data_sample import mosaic
+from nc2zarr.workflows.pipeline import write_store
+
+PATTERNS = ("map", "timeseries", "point", "box", "whole")
+
+_ARRAY = "trial"
+_MOST_CHUNKS = 256
+
+
+class OutOfTimeError(Exception):
+    """The budget ran out in the middle of a trial."""
+
+
+@dataclass(frozen=True)
+class Measured:
+    """Figures for the whole variable. Writing leaves out the reading of the source."""
+
+    stored_bytes: int
+    write_seconds: float
+    read_seconds: Mapping[str, float]
+    is_scaled: bool
+    still_cached: str | None
+
+
+@dataclass(frozen=True)
+class Rig:
+    """What all trials share. They write below `folder`, at most `limit` bytes in a strip."""
+
+    variable: Variable
+    sample: Sequence[Array]
+    folder: str
+    limit: int
+    timing: Timing
+    resources: Resources
+    remote: Remote
+
+    def measure(self, plan: Plan, deadline: float) -> Measured:
+        try:
+            return _Trial(self, plan, deadline).run()
+        finally:
+            open_storage(self.folder, self.remote).delete_tree(_ARRAY)
+
+
+class _Trial:
+    def __init__(self, rig: Rig, plan: Plan, deadline: float) -> None:
+        self.rig, self.plan, self.deadline = rig, plan, deadline
+        self.planned: VariablePlan = plan.variables[rig.variable.name]
+        self.chunks = self.planned.final.chunks
+        self.strips: dict[Shape, Client] = {}
+        self.write_seconds = 0.0
+        self.still_cached: str | None = None
+
+    def run(self) -> Measured:
+        shape = self._strip_shape(self.planned.shape)
+        storage = self._client(shape).target.storage
+        assert storage
+        scale = math.prod(self.planned.shape) / math.prod(shape)
+        stored = sum(entry.size for entry in storage.walk(_ARRAY))
+        writing = self.write_seconds
+        reads = {
+            pattern: self._time(pattern)
+            for pattern in PATTERNS
+            if pattern != "timeseries" or TIME in self.planned.roles
+        }
+        return Measured(round(stored * scale), writing * scale, reads, scale > 1, self.still_cached)
+
+    def _check_clock(self) -> None:
+        if time.monotonic() > self.deadline:
+            raise OutOfTimeError
+
+    def _strip_shape(self, extent: Shape) -> Shape:
+        most = min(self.rig.limit // self.planned.chunk_bytes, _MOST_CHUNKS)
+        counts = grid_shape(extent, self.chunks)
+        if self.planned.nbytes > self.rig.limit:
+            counts = slab(counts, (1,) * len(counts), most)
+        sizes = zip(counts, self.chunks, self.planned.shape, strict=True)
+        return tuple(min(count * length, size) for count, length, size in sizes)
+
+    def _time(self, pattern: str) -> float:
+        extent = read_shape(pattern, self.planned.shape, self.planned.roles)
+        shape = self._strip_shape(extent)
+        client, timing = self._client(shape), self.rig.timing
+        read = Read(pattern, (Box.whole(tuple(map(min, extent, shape))),))
+        laps = []
+        for _ in range(timing.repeat):
+            self._check_clock()
+            laps.append(lap(client, read, cold=timing.cache == "cold"))
+            self.still_cached = self.still_cached or laps[-1].still_cached
+        touched = float(tiles_touched(extent, self.planned.shape, self.chunks))
+        seconds = statistics.median(one.read_seconds for one in laps)
+        return seconds * touched / read.chunks_touched(self.chunks)
+
+    def _client(self, shape: Shape) -> Client:
+        """Return a reader of a strip that is at least this large, writing one if need be."""
+        for written, client in self.strips.items():
+            if all(map(int.__le__, shape, written)):
+                return client
+        self._check_clock()
+        location = f"{self.rig.folder}/{_ARRAY}/{len(self.strips)}.zarr"
+        self._write(location, shape)
+        target = Target("the trial store", ZarrSource(open_storage(location, self.rig.remote)))
+        client = self.strips[shape] = Client.choose(self.rig.timing.reader, target, _ARRAY)
+        warm_up(client)
+        return client
+
+    def _write(self, location: str, shape: Shape) -> None:
+        rig, shards = self.rig, self.planned.final.shards
+        dims = tuple(f"axis_{axis}" for axis in range(len(shape)))
+        variable = dataclasses.replace(
+            rig.variable, name=_ARRAY, dims=dims, shape=shape, source_chunks=None
+        )
+        values = {_ARRAY: mosaic(rig.sample, shape, self.chunks)}
+        change = Change(MemorySource(Schema({_ARRAY: variable}), values))
+        chunks = tuple(map(min, self.chunks, shape))
+        widened = Box.whole(shape).widened(chunks).shape
+        layout = Layout(
+            chunks=dict(zip(dims, chunks, strict=True)),
+            shards=dict(zip(dims, map(min, shards, widened), strict=True)) if shards else "none",
+            zarr_format=self.plan.zarr_format,
+            codec=self.planned.codec,
+        )
+        request = Request(
+            layout=layout,
+            resources=rig.resources,
+            writing=Writing(verify="none"),
+            remote=rig.remote,
+            cluster=Cluster(executor="threads"),
+        )
+        began = time.perf_counter()
+        write_store(location, lambda _: change, request, ignore)
+        self.write_seconds = time.perf_counter() - began

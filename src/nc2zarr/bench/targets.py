@@ -1,0 +1,145 @@
+"""The stores and NetCDF files whose reads are compared."""
+
+import dataclasses
+import os
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+from nc2zarr.bench.patterns import Read
+from nc2zarr.errors import BadInputError
+from nc2zarr.model.box import Shape
+from nc2zarr.model.events import Listener, Notice, ignore
+from nc2zarr.model.schema import SourceFile
+from nc2zarr.model.sizes import counted, format_shape
+from nc2zarr.options.reading import Reading
+from nc2zarr.options.running import Remote
+from nc2zarr.sources.base import Source
+from nc2zarr.sources.netcdf.file import InputFile
+from nc2zarr.sources.netcdf.identify import identify
+from nc2zarr.sources.zarr import ZarrSource
+from nc2zarr.storage.base import Storage
+from nc2zarr.storage.local import LocalStorage
+from nc2zarr.storage.urls import is_url, public
+from nc2zarr.store.catalog import METADATA_NAMES, is_store
+from nc2zarr.workflows.inputs import open_inputs
+
+# xarray opens every file before every read, at about 10 ms each.
+MOST_SOURCE_FILES = 400
+
+
+@dataclass(frozen=True, eq=False)
+class Target:
+    """A Zarr store, or else the NetCDF `files` of one dataset. `added` if nobody named it."""
+
+    label: str
+    source: Source
+    files: Sequence[InputFile] = ()
+    added: bool = False
+
+    @property
+    def store(self) -> ZarrSource | None:
+        return self.source if isinstance(self.source, ZarrSource) else None
+
+    @property
+    def storage(self) -> Storage | None:
+        return self.store.storage if self.store else None
+
+    @property
+    def is_local(self) -> bool:
+        return bool(self.storage.path) if self.storage else all(f.is_local for f in self.files)
+
+    @property
+    def has_classic_files(self) -> bool:
+        return any(identify(file) == "classic" for file in self.files)
+
+    def chunks(self, name: str) -> Shape | None:
+        """Return what a client must decode at once, or None for values that lie in a row."""
+        if self.store:
+            return self.store.arrays[name].spec.chunks
+        return self.source.schema.variables[name].source_chunks
+
+    def shards(self, name: str) -> Shape | None:
+        return self.store.arrays[name].spec.shards if self.store else None
+
+    def path(self, name: str) -> str:
+        """Return a variable's place in the store or file. A store may be one array, at ''."""
+        return self.store.arrays[name].path if self.store else name
+
+    @property
+    def format(self) -> str:
+        return f"Zarr v{self.store.catalog.zarr_format}" if self.store else "NetCDF"
+
+    def layout(self, name: str) -> str:
+        chunks, shards = self.chunks(name), self.shards(name)
+        text = format_shape(chunks) if chunks else "contiguous"
+        return f"{text} in shards of {format_shape(shards)}" if shards else text
+
+    def local_files(self, name: str, read: Read) -> Iterator[str]:
+        """Name the files that opening and reading touch. A store has too many to evict them all."""
+        yield from (file.key for file in self.files if file.is_local)
+        if not (self.store and (root := self.store.storage.path)):
+            return
+        schema = self.store.schema
+        nodes = self.store.catalog.nodes
+        yield from (os.path.join(root, node, key) for node in nodes for key in METADATA_NAMES)
+        boxes = [(v.name, v.box) for v in schema.variables.values() if v.is_coordinate]
+        for array_name, box in (*boxes, *((name, box) for box in read.boxes)):
+            array = self.store.arrays[array_name]
+            for index in box.in_tiles(array.spec.shards or array.spec.chunks).indices():
+                yield os.path.join(root, array.object_key(index))
+
+
+def open_target(location: str, remote: Remote, listen: Listener) -> Target:
+    source = open_inputs([location], Reading(), remote, listen)
+    target = Target(public(location) if is_url(location) else location, source)
+    if target.store:
+        return target
+    names = [file.name for file in source.files]
+    if len(names) == 1 and location.lower().startswith(("http://", "https://")):
+        names = [location]  # only what the user typed still has its signature
+    return dataclasses.replace(target, files=[InputFile.find(name, remote) for name in names])
+
+
+def stores_in(folder: str) -> list[str]:
+    """Name the finished Zarr stores directly in a folder."""
+    return [
+        name
+        for name in sorted(os.listdir(folder))
+        if not name.startswith(".")
+        and os.access(path := os.path.abspath(os.path.join(folder, name)), os.X_OK)
+        and is_store(LocalStorage(path))
+    ]
+
+
+def with_sources(targets: Sequence[Target], remote: Remote, listen: Listener) -> list[Target]:
+    """Add the files, or the store, that each store was made from, if they are still as they were."""
+    found = list(targets)
+    seen = {frozenset(file.name for file in target.source.files) for target in targets}
+    for target in targets:
+        recorded = target.store.manifest.sources if target.store and target.store.manifest else ()
+        names = frozenset(file.name for file in recorded)
+        if not names or names in seen:
+            continue
+        seen.add(names)
+        try:
+            found.append(_source_target(recorded, remote))
+        except BadInputError as error:
+            listen(Notice(f"The source of {target.label} is left out: {error}"))
+    return found
+
+
+def _source_target(recorded: Sequence[SourceFile], remote: Remote) -> Target:
+    if len(recorded) > MOST_SOURCE_FILES:
+        raise BadInputError(
+            f"its {len(recorded):,} files take long to open. Name them as one quoted glob to "
+            "compare them anyway."
+        )
+    if any(not is_url(file.name) and os.path.isdir(file.name) for file in recorded):
+        return dataclasses.replace(open_target(recorded[0].name, remote, ignore), added=True)
+    files = [InputFile.find(file.name, remote) for file in recorded]
+    for was, now in zip(recorded, files, strict=True):
+        if (was.size, was.modified_ns) != (now.size, now.modified_ns):
+            raise BadInputError(f"{was.name} has changed since the store was written.")
+    source = open_inputs([file.name for file in files], Reading(), remote, ignore)
+    label = os.path.basename(files[0].name) if len(files) == 1 else counted(len(files), "file")
+    return Target(f"{label} (source)", source, files, added=True)

@@ -1,0 +1,166 @@
+"""`tune`: try codecs and layouts on a sample of the real data, within a time budget."""
+
+import dataclasses
+import secrets
+import statistics
+import time
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+
+from nc2zarr import machine
+from nc2zarr.bench.candidates import Candidate, candidates
+from nc2zarr.bench.layout_trial import Measured, OutOfTimeError, Rig
+from nc2zarr.bench.variables import is_readable
+from nc2zarr.errors import RefusedError
+from nc2zarr.model.codec import Codec
+from nc2zarr.model.events import Listener, Progress, ignore
+from nc2zarr.model.plan import Plan
+from nc2zarr.model.schema import Schema, Variable
+from nc2zarr.model.sizes import MIB, counted, format_size
+from nc2zarr.options.measuring import Timing, Tuning
+from nc2zarr.options.request import Request
+from nc2zarr.storage.open import local_path, open_storage
+from nc2zarr.workflows import codec_trial
+from nc2zarr.workflows.codec_trial import CodecResult
+from nc2zarr.workflows.data_sample import read_sample
+from nc2zarr.workflows.inputs import open_inputs
+from nc2zarr.workflows.planning import make_plan
+
+# A strip has this many bytes for each second of the budget, within bounds.
+_STRIP_PER_SECOND, _LEAST_STRIP, _MOST_STRIP = MIB, 4 * MIB, 256 * MIB
+_LARGEST_CHUNK = 256 * MIB
+_CODEC_SHARE = 0.2
+_LAST_WORDS_SHARE = 0.05
+# Timings are noisy, so another layout must beat the planners' by this much.
+_CLEAR_LEAD = 1.1
+
+
+@dataclass(frozen=True)
+class Trial:
+    """`score` is in seconds: the weighted mean of the reads, or their geometric mean."""
+
+    candidate: Candidate
+    measured: Measured
+    score: float
+
+
+@dataclass(frozen=True)
+class Tuned:
+    """`trials` start with the planners' choice. The plan to save is `best.candidate.plan`."""
+
+    variable: Variable
+    access: Mapping[str, float]
+    timing: Timing
+    codecs: Sequence[CodecResult]
+    trials: Sequence[Trial]
+    best: Trial
+    notes: Sequence[str]
+    seconds: float
+
+    @property
+    def plan(self) -> Plan:
+        return self.best.candidate.plan
+
+
+def tune(
+    inputs: Sequence[str],
+    request: Request,
+    tuning: Tuning,
+    timing: Timing,
+    listen: Listener = ignore,
+) -> Tuned:
+    """Tune for the largest variable. The plan applies the same wishes to the others."""
+    began = time.monotonic()
+    source = open_inputs(inputs, request.reading, request.remote, listen)
+    variable = _largest(source.schema)
+    access = request.layout.of(variable.name).access or {"balanced": 1.0}
+    if "write" in access:
+        raise RefusedError("tune measures reads. To tune for writing, use nc2zarr bench-write.")
+    plan = make_plan(source.schema, request, tuning.destination)
+    limit = int(min(max(tuning.budget * _STRIP_PER_SECOND, _LEAST_STRIP), _MOST_STRIP))
+    limit = min(limit, plan.max_memory // 4)
+    sample = read_sample(source, variable.name, limit)
+    with _trial_folder(tuning.destination, request) as folder:
+        rig = Rig(variable, sample, folder, limit, timing, request.resources, request.remote)
+        codecs = _try_codecs(rig, plan, time.monotonic() + _CODEC_SHARE * tuning.budget)
+        request = _with_codec(request, codec_trial.best_codec(codecs, plan.fs).codec)
+        offered = candidates(source.schema, variable.name, request, tuning.destination)
+        deadline = began + tuning.budget * (1 - _LAST_WORDS_SHARE)
+        trials, notes = _try_layouts(rig, offered, access, deadline, listen)
+    best = min(trials, key=lambda trial: trial.score * (1 if trial is trials[0] else _CLEAR_LEAD))
+    return Tuned(variable, access, timing, codecs, trials, best, notes, time.monotonic() - began)
+
+
+def _largest(schema: Schema) -> Variable:
+    readable = [variable for variable in schema.variables.values() if is_readable(variable)]
+    if not readable:
+        raise RefusedError("The input has no array of numbers, so there is nothing to tune.")
+    return max(readable, key=lambda variable: (not variable.is_coordinate, variable.nbytes))
+
+
+@contextmanager
+def _trial_folder(destination: str, request: Request) -> Iterator[str]:
+    if (path := local_path(destination)) is not None:
+        nearest = machine.nearest_folder(path)
+        if not nearest.is_dir():
+            raise RefusedError(f"--destination: {nearest} is a file. Give a folder.")
+        destination = str(nearest)
+    name = f".nc2zarr-tune-{secrets.token_hex(4)}"
+    try:
+        yield f"{destination.rstrip('/')}/{name}"
+    finally:
+        open_storage(destination, request.remote).delete_tree(name)
+
+
+def _try_codecs(rig: Rig, plan: Plan, deadline: float) -> list[CodecResult]:
+    variable, planned = rig.variable, plan.variables[rig.variable.name]
+    nbytes = min(rig.limit, 16 * MIB)
+    chunks = codec_trial.sample_chunks(rig.sample, variable.shape, planned.final.chunks, nbytes)
+    results: list[CodecResult] = []
+    for codec in dict.fromkeys((planned.codec, *codec_trial.THOROUGH)):
+        if results and time.monotonic() > deadline:
+            break
+        results.append(codec_trial.try_codec(variable, chunks, codec))
+    return results
+
+
+def _with_codec(request: Request, codec: Codec) -> Request:
+    """Use the winner, unless the user chose a codec."""
+    if request.layout.plan or isinstance(request.layout.codec, Codec):
+        return request
+    return dataclasses.replace(request, layout=dataclasses.replace(request.layout, codec=codec))
+
+
+def _try_layouts(
+    rig: Rig,
+    offered: Sequence[Candidate],
+    access: Mapping[str, float],
+    deadline: float,
+    listen: Listener,
+) -> tuple[list[Trial], list[str]]:
+    trials: list[Trial] = []
+    notes = []
+    for done, candidate in enumerate(offered):
+        listen(Progress("Trying", done, len(offered), "layouts"))
+        if (size := candidate.plan.variables[rig.variable.name].chunk_bytes) > _LARGEST_CHUNK:
+            raise RefusedError(
+                f"A chunk of {format_size(size)} is too large to try; the limit is "
+                f"{format_size(_LARGEST_CHUNK)}. Give smaller --chunks, or leave them out."
+            )
+        try:
+            # The first trial always ends, so that there is something to report.
+            measured = rig.measure(candidate.plan, deadline if trials else float("inf"))
+        except OutOfTimeError:
+            left = counted(len(offered) - done, "layout")
+            notes.append(f"The budget ran out with {left} untried. A larger --budget tries more.")
+            break
+        trials.append(Trial(candidate, measured, score(measured.read_seconds, access)))
+    return trials, notes
+
+
+def score(seconds: Mapping[str, float], access: Mapping[str, float]) -> float:
+    weights = {pattern: weight for pattern, weight in access.items() if pattern in seconds}
+    if not weights:
+        return statistics.geometric_mean(seconds.values())
+    return statistics.fmean([seconds[pattern] for pattern in weights], list(weights.values()))

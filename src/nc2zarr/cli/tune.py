@@ -1,0 +1,63 @@
+"""`nc2zarr tune`"""
+
+import click
+
+from nc2zarr.cli.declare import nc2zarr_command
+from nc2zarr.cli.terminal import Terminal
+from nc2zarr.errors import RefusedError
+from nc2zarr.options.declare import texts
+from nc2zarr.options.layout import Layout
+from nc2zarr.options.measuring import Timing, Tuning
+from nc2zarr.options.reading import Reading
+from nc2zarr.options.reporting import Reporting, output_file
+from nc2zarr.options.request import Request
+from nc2zarr.options.running import Remote, Resources
+
+
+@nc2zarr_command(
+    "tune",
+    Tuning,
+    Layout,
+    Timing,
+    Reporting,
+    Reading,
+    Resources,
+    Remote,
+    examples=[
+        "nc2zarr tune 'era5/*.nc' --access timeseries=3,map=1 -o plan.json",
+        "nc2zarr convert 'era5/*.nc' out.zarr --plan plan.json",
+        "nc2zarr tune era5.nc --destination s3://bucket/trials --budget 5min --plot trials.png",
+    ],
+)
+@click.argument("inputs", nargs=-1, metavar="INPUT...", type=click.Path(readable=False))
+@click.option("-o", "--output", metavar="FILE", help="Save the recommended plan, for --plan.")
+def command(
+    terminal: Terminal,
+    tuning: Tuning,
+    layout: Layout,
+    timing: Timing,
+    reporting: Reporting,
+    reading: Reading,
+    resources: Resources,
+    remote: Remote,
+    inputs: tuple[str, ...],
+    output: str | None,
+) -> None:
+    """Try layouts and codecs on a sample of your data, and recommend one.
+
+    It measures the largest variable. An INPUT is anything that convert or rechunk takes.
+    """
+    from nc2zarr.bench.tune import tune
+    from nc2zarr.bench.tune_sheet import tune_sheet
+    from nc2zarr.cli.sheet_view import show_sheet
+    from nc2zarr.workflows.planning import save_plan
+
+    if not (inputs := inputs or texts(terminal.settings.get("inputs", ()))):
+        raise RefusedError("Give the files to tune for, such as: nc2zarr tune era5.nc")
+    path = output and output_file(output)
+    request = Request(reading=reading, layout=layout, resources=resources, remote=remote)
+    tuned = tune(inputs, request, tuning, timing, terminal.listen)
+    if path:
+        save_plan(tuned.plan, path)
+    show_sheet(terminal, tune_sheet(tuned), reporting)
+    terminal.note(f"Saved {path}; use it with --plan." if path else "-o FILE saves it for --plan.")
