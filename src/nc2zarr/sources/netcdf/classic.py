@@ -6,10 +6,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from nc2zarr.errors import BadInputError
-from nc2zarr.model.box import Shape
+from nc2zarr.model.box import Shape, ceil_div
 from nc2zarr.model.schema import Attributes, DType, Variable
-from nc2zarr.model.sizes import KIB, format_size
+from nc2zarr.model.sizes import KIB, counted, format_size
 from nc2zarr.sources.netcdf import limits
 from nc2zarr.sources.netcdf.address import Address
 from nc2zarr.sources.netcdf.file import InputFile
@@ -17,6 +16,7 @@ from nc2zarr.sources.netcdf.header import Header, Stored
 from nc2zarr.sources.netcdf.strided import Strided, c_strides
 from nc2zarr.sources.netcdf.text import Names, attribute_text, decode_text, safe_name
 
+_MOST_PADDING = 64 * KIB  # netCDF-C may round a file's length up
 _TAGS = {"dimensions": 10, "variables": 11, "attributes": 12}
 _TYPES = dict(enumerate(("i1", "S1", "i2", "i4", "f4", "f8", "u1", "u2", "u4", "i8", "u8"), 1))
 
@@ -146,10 +146,14 @@ def read_classic_header(file: InputFile) -> Header:
     sizes = [_padded(item.nbytes) if len(in_record) > 1 else item.nbytes for item in in_record]
     record_bytes = sum(sizes)
     _check_order(file, declared, parser.position, record_bytes)
+    stored = file.size - in_record[0].begin if in_record else 0
     if records == 256**parser.count_bytes - 1:
-        raise BadInputError(
-            f"{file.name} was written as a stream and never closed, so its header has no count "
-            "of records. Write it again as an ordinary file."
+        # A stream's writer can't go back to count. A partial last record is refused as truncated.
+        records = ceil_div(max(stored, 0), record_bytes or 1)
+    elif stored - records * record_bytes >= max(record_bytes, _MOST_PADDING):
+        header.notes.append(
+            f"Its header counts {counted(records, 'record')}, but it is long enough for "
+            f"{stored // record_bytes:,}. Only those counted are read: its writer may have died."
         )
 
     header.dims = {name: size or records for name, size in dims}

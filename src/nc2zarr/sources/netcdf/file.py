@@ -61,7 +61,7 @@ class InputFile:
     @property
     def cheap_gap(self) -> int:
         """How many unwanted bytes cost less to read than another request does."""
-        return 16 * KIB if self.is_local else 256 * KIB
+        return 16 * KIB if self.is_local else 64 * KIB
 
     @property
     def batch_bytes(self) -> int:

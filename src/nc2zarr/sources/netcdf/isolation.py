@@ -34,11 +34,22 @@ _START = (
 
 # What a helper does when it has had no call for a moment, such as closing files.
 when_idle: list[Callable[[], None]] = []
-_in_helper = False
+_in_helper = _is_retiring = False
 
 
 class HelperDiedError(Exception):
     """A call ended its helper. The text says how, as in 'the library <text>'."""
+
+    def __init__(self, code: int) -> None:
+        self.code = code
+
+    def __str__(self) -> str:
+        if self.code == -signal.SIGPROF:
+            return f"made no progress in {limits.STALL_SECONDS:g} s"
+        if self.code == -signal.SIGKILL:
+            return "was killed, perhaps for lack of memory"
+        cause = signal.strsignal(-self.code) if self.code < 0 else f"exit code {self.code}"
+        return f"crashed ({cause})"
 
 
 class _Helper:
@@ -47,6 +58,7 @@ class _Helper:
     def __init__(self) -> None:
         self._socket, theirs = socket.socketpair()
         self._socket.settimeout(None)
+        self.is_used = False
         self._process: subprocess.Popen[bytes] | None = None
         with theirs:
             theirs.settimeout(None)
@@ -68,16 +80,17 @@ class _Helper:
         """Whether an idle helper still listens: a dead one's socket has its end to read."""
         return not _readable(self._socket, 0)
 
-    def call(self, request: object) -> tuple[Any, Exception | None]:
+    def call(self, request: object) -> Any:
         try:
             _send(self._socket, request)
-            result, error = _receive(self._socket)
+            reply = _receive(self._socket)
         except (EOFError, ConnectionError):
-            raise HelperDiedError(_describe(self.stop())) from None
+            raise HelperDiedError(self.stop()) from None
         except BaseException:
             self.stop()
             raise
-        return result, error
+        self.is_used = True
+        return reply
 
     def stop(self) -> int:
         """End the process, and return its exit code, or its signal as a negative number."""
@@ -88,14 +101,6 @@ class _Helper:
                 return self._process.wait()
             return os.waitstatus_to_exitcode(os.waitpid(self._pid, 0)[1])
         return 0
-
-
-def _describe(code: int) -> str:
-    if code == -signal.SIGPROF:
-        return f"made no progress in {limits.STALL_SECONDS:g} s"
-    if code == -signal.SIGKILL:
-        return "was killed, perhaps for lack of memory"
-    return f"crashed ({signal.strsignal(-code) if code < 0 else f'exit code {code}'})"
 
 
 _idle: list[_Helper] = []
@@ -118,14 +123,29 @@ def isolated(function: Callable[..., T], *arguments: object) -> T:
     if _in_helper:
         return function(*arguments)
     helper = _take_helper()
+    request = function, arguments, limits.STALL_SECONDS
     result: T
-    result, error = helper.call((function, arguments, limits.STALL_SECONDS))
-    if error is not None:
-        # After a failure, the libraries' own state can't be trusted with another file.
+    try:
+        result, error, is_retiring = helper.call(request)
+    except HelperDiedError as death:
+        # An earlier file may have corrupted its memory, so only a fresh helper's crash is proof.
+        if not helper.is_used or death.code == -signal.SIGPROF:
+            raise
+        helper = _Helper()
+        result, error, is_retiring = helper.call(request)
+    if is_retiring:
         helper.stop()
+    else:
+        _idle.append(helper)
+    if error is not None:
         raise error
-    _idle.append(helper)
     return result
+
+
+def retire() -> None:
+    """In a helper, make this call its last. After a failure, a library's state is suspect."""
+    global _is_retiring
+    _is_retiring = True
 
 
 def _take_helper() -> _Helper:
@@ -194,7 +214,7 @@ def serve() -> NoReturn:
             except Exception as error:
                 reply = None, error
             made_progress()
-            _send(connection, reply)
+            _send(connection, (*reply, _is_retiring))
             del reply
     os._exit(0)
 

@@ -1,7 +1,6 @@
 """Values through h5py and netCDF4: the fallback for odd storage, and the reference."""
 
 import functools
-import importlib.util
 import mmap
 import os
 import re
@@ -13,12 +12,12 @@ from typing import Any, TypeVar
 import numpy as np
 
 from nc2zarr.errors import BadInputError, Nc2zarrError
-from nc2zarr.model.box import Box, slab
+from nc2zarr.model.box import Box, Shape, slab
 from nc2zarr.model.schema import Array, DType, item_bytes
 from nc2zarr.model.sizes import MIB
 from nc2zarr.sources.netcdf import isolation
 from nc2zarr.sources.netcdf.address import Address, Library
-from nc2zarr.sources.netcdf.file import BlockReader, InputFile
+from nc2zarr.sources.netcdf.file import InputFile
 from nc2zarr.sources.netcdf.strided import Strided
 from nc2zarr.sources.netcdf.text import decode_text
 from nc2zarr.timing import timed
@@ -34,13 +33,16 @@ class ByLibrary:
 
     address: Address
     library: Library
+    chunks: Shape | None
 
     def part(self, box: Box) -> "ByLibrary":
         return self
 
     def read(self, file: InputFile, box: Box, out: Array) -> None:
-        unit = (1,) * len(box.shape)
-        for piece in box.pieces(slab(box.shape, unit, _PIECE_BYTES // item_bytes(out.dtype))):
+        unit = self.chunks or (1,) * len(box.shape)
+        whole = box.widened(unit)
+        for part in whole.pieces(slab(whole.shape, unit, _PIECE_BYTES // item_bytes(out.dtype))):
+            piece = part.overlap(box)
             with timed("read", piece.size * item_bytes(out.dtype)):
                 arguments = self.address, self.library, piece, out.dtype
                 values = guarded(file, _read, *arguments, variable=self.address.path[-1])
@@ -72,12 +74,17 @@ def library_errors(file: InputFile, context: str) -> Iterator[None]:
     except Exception as error:
         if stored := re.search(r"truncated file.*stored_eof = (\d+)", str(error)):
             raise file.truncated(int(stored[1])) from None
-        if "undefined filter" in str(error):
+        isolation.retire()
+        if _lacks_filter(error):
             raise BadInputError(
-                f"In {file.name}, {context}: it needs an HDF5 filter that is not installed. "
-                "Set HDF5_PLUGIN_PATH to the folder of that plugin."
+                f"In {file.name}, {context}: it needs an HDF5 filter that is not installed. Set "
+                "HDF5_PLUGIN_PATH to that plugin's folder, or leave it out with --drop-variables."
             ) from None
         raise file.damaged(f"{context} ({error or type(error).__name__})") from None
+
+
+def _lacks_filter(error: Exception) -> bool:
+    return bool(re.search("undefined filter|required filter|plugin", str(error)))
 
 
 # The last file stays open in a helper, because one with many variables is slow to open.
@@ -102,28 +109,9 @@ def opened(file: InputFile, library: Library) -> Any:
 
 
 def _open_h5py(file: InputFile) -> Any:
-    import h5py
+    from nc2zarr.sources.netcdf.hdf5.values import open_hdf5
 
-    # Left alone, h5py turns some compound types into complex numbers and some enums into bools.
-    config = h5py.get_config()
-    config.complex_names, config.bool_names = ("\1r", "\1i"), (b"\1f", b"\1t")
-    access = h5py.h5p.create(h5py.h5p.FILE_ACCESS)
-    access.set_fclose_degree(h5py.h5f.CLOSE_STRONG)
-    if not file.is_local:
-        _borrow_filters()
-        access.set_fileobj_driver(h5py.h5fd.fileobj_driver, BlockReader(file))
-    return h5py.h5f.open(os.fsencode(file.key), h5py.h5f.ACC_RDONLY, access)
-
-
-@functools.cache
-def _borrow_filters() -> None:
-    """Let h5py use the filter plugins that come with netCDF4, which can't read remote files."""
-    import h5py
-
-    if (spec := importlib.util.find_spec("netCDF4")) and spec.origin:
-        folder = os.path.join(os.path.dirname(spec.origin), "plugins")
-        if os.path.isdir(folder):
-            h5py.h5pl.prepend(os.fsencode(folder))
+    return open_hdf5(file)
 
 
 def _open_netcdf4(file: InputFile) -> Any:
@@ -180,38 +168,21 @@ def _texts(values: Array, encoding: str) -> Array:
 
 
 def _with_h5py(file: InputFile, address: Address, box: Box) -> Array:
-    import h5py
+    from h5py import h5d
 
-    dataset = h5py.h5d.open(opened(file, "h5py"), address.dataset)
-    return read_dataset(dataset, box, address.fill)
+    from nc2zarr.sources.netcdf.hdf5.values import read_dataset
 
-
-def read_dataset(dataset: Any, box: Box, fill: Array | None) -> Array:
-    """Read a box of a low-level h5py dataset, with `fill` or zeros where nothing is stored."""
-    import h5py
-
-    dtype = dataset.dtype
-    values = np.zeros(box.shape, dtype) if fill is None else np.full(box.shape, fill, dtype)
-    stored = box.overlap(Box.whole(dataset.shape))
-    if stored.size:
-        source = target = h5py.h5s.ALL
-        if box.shape:
-            source, target = dataset.get_space(), h5py.h5s.create_simple(box.shape)
-            source.select_hyperslab(stored.start, stored.shape)
-            target.select_hyperslab((0,) * len(box.shape), stored.shape)
-        creation = dataset.get_create_plist()
-        chunks = creation.get_chunk() if creation.get_layout() == h5py.h5d.CHUNKED else None
-        decoded = stored.widened(chunks) if chunks else stored
-        isolation.made_progress(decoded.size * item_bytes(dtype))
-        dataset.read(target, source, values, h5py.h5t.py_create(dtype))
-    return values
+    return read_dataset(h5d.open(opened(file, "h5py"), address.dataset), box, address.fill)
 
 
 def _with_netcdf4(file: InputFile, address: Address, box: Box) -> Array:
     try:
         return _read_variable(opened(file, "netCDF4"), address, box)
-    except (OSError, LookupError, AttributeError, UnicodeError):
+    except Exception as error:
         # netCDF4 does not open every HDF5 file, skips types, and takes only valid text.
+        is_its_limit = isinstance(error, OSError | LookupError | AttributeError | UnicodeError)
+        if not (is_its_limit or _lacks_filter(error)):
+            raise
         return _with_h5py(file, address, box)
 
 

@@ -11,7 +11,7 @@ import numpy as np
 from nc2zarr.errors import BadInputError
 from nc2zarr.model.events import Listener, Notice, Progress, ignore
 from nc2zarr.model.schema import Variable
-from nc2zarr.model.sizes import KIB, counted
+from nc2zarr.model.sizes import KIB, MIB, counted
 from nc2zarr.options.running import Remote
 from nc2zarr.sources.base import Source
 from nc2zarr.sources.netcdf import isolation
@@ -21,6 +21,7 @@ from nc2zarr.sources.netcdf.header import Header, Stored
 from nc2zarr.sources.netcdf.identify import identify
 from nc2zarr.sources.netcdf.layout import Held
 from nc2zarr.sources.netcdf.source import NetcdfReader, NetcdfSource
+from nc2zarr.sources.netcdf.strided import Strided
 from nc2zarr.storage.open import local_path
 
 _HELD_BYTES = 64 * KIB
@@ -49,6 +50,7 @@ def open_many(
     """Read headers in parallel. A file that can't be read gives its error in its place."""
     opener = _Opener(remote)
     if len(locations) == 1:
+        isolation.start_helpers(1)
         results = [opener.open(locations[0])]
     else:
         results = _in_parallel(opener, locations, listen)
@@ -149,8 +151,10 @@ def _with_values(file: InputFile, stored: Stored) -> Stored:
     variable, layout, address = stored
     if not (_may_label(variable) and variable.nbytes <= _HELD_BYTES):
         return stored
+    if not file.is_local and isinstance(layout, Strided) and layout.span(variable.shape) > MIB:
+        return stored  # a record variable is spread over the whole file
     values = np.empty(variable.shape, variable.dtype)
-    NetcdfReader(file, variable.name, variable.dtype, layout, address).read(variable.box, values)
+    NetcdfReader.of(file, stored, variable.box).read(variable.box, values)
     return Stored(variable, Held(values), address)
 
 

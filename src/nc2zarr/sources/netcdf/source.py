@@ -2,12 +2,12 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from typing import Self
 
 import numpy as np
 
 from nc2zarr.model.box import Box
 from nc2zarr.model.schema import Array, DType, Schema, SourceFile
-from nc2zarr.sources.netcdf.address import Address
 from nc2zarr.sources.netcdf.file import InputFile
 from nc2zarr.sources.netcdf.header import Header, Stored
 from nc2zarr.sources.netcdf.layout import Layout
@@ -20,7 +20,13 @@ class NetcdfReader:
     name: str
     dtype: DType
     layout: Layout
-    address: Address
+    reference: ByLibrary
+
+    @classmethod
+    def of(cls, file: InputFile, stored: Stored, box: Box) -> Self:
+        variable, layout, address = stored
+        reference = ByLibrary(address, address.reference, variable.source_chunks)
+        return cls(file, variable.name, variable.dtype, layout.part(box), reference)
 
     def read(self, box: Box, out: Array) -> None:
         if box.size:
@@ -32,7 +38,7 @@ class NetcdfReader:
     def read_reference(self, box: Box) -> Array:
         out = np.empty(box.shape, self.dtype)
         if box.size:
-            ByLibrary(self.address, self.address.reference).read(self.file, box, out)
+            self.reference.read(self.file, box, out)
         return out
 
 
@@ -49,5 +55,4 @@ class NetcdfSource:
         )
 
     def reader(self, name: str, box: Box) -> NetcdfReader:
-        variable, layout, address = self._stored[name]
-        return NetcdfReader(self._file, name, variable.dtype, layout.part(box), address)
+        return NetcdfReader.of(self._file, self._stored[name], box)

@@ -1,12 +1,12 @@
 """HDF5 attributes as NetCDF attributes."""
 
-import functools
 from typing import Any
 
 import numpy as np
 from h5py import h5, h5a, h5p, h5t
 
 from nc2zarr.model.schema import Array, DType
+from nc2zarr.sources.netcdf.hdf5.values import memory_type, mend_byte_order
 from nc2zarr.sources.netcdf.text import attribute_text, decode_text
 
 # netCDF-C's own bookkeeping, which it shows to no reader.
@@ -53,6 +53,7 @@ def read_attribute(owner: Any, name: bytes) -> Any:
     values = np.zeros((0,) if shape is None else shape, dtype)
     if values.size:
         attribute.read(values, memory_type(dtype))
+        mend_byte_order(values)
     values = values.reshape(-1)
     if values.dtype.kind in "iuf":
         values = values.astype(plain_dtype(values.dtype))
@@ -61,16 +62,6 @@ def read_attribute(owner: Any, name: bytes) -> Any:
         return _text_or_list(values)
     items = [_as_json(item) for item in values]
     return items[0] if len(items) == 1 else items
-
-
-def memory_type(dtype: DType) -> Any:
-    """Return the HDF5 type that matches an array in memory."""
-    return _number_type(dtype.str) if dtype.kind in "iuf" else h5t.py_create(dtype)
-
-
-@functools.cache
-def _number_type(code: str) -> Any:
-    return h5t.py_create(np.dtype(code))
 
 
 def plain_dtype(dtype: DType) -> DType:

@@ -12,10 +12,10 @@ from nc2zarr.model.schema import Array, DType
 from nc2zarr.sources.netcdf.filters import SHUFFLE, Filter
 from nc2zarr.sources.netcdf.hdf5.attributes import (
     attribute_names,
-    memory_type,
     read_attribute,
     read_attributes,
 )
+from nc2zarr.sources.netcdf.hdf5.values import memory_type
 
 _USUAL_TYPES = tuple(map(np.dtype, ("f4", "f8", "i4", "i2", "i8")))
 _SCALE = "DIMENSION_SCALE"
@@ -133,4 +133,6 @@ def _interpret(stored: Any) -> tuple[DType, bool]:
     number = stored.get_super() if isinstance(stored, h5t.TypeEnumID) else stored
     if dtype.kind in "iu" and dtype.itemsize == 1:  # its byte order says nothing
         return dtype, number.get_precision() == 8
-    return dtype, dtype == "S1" or (dtype.kind in "iuf" and number == memory_type(dtype))
+    return dtype, dtype == "S1" or (
+        dtype.kind in "iuf" and number == memory_type(np.dtype(dtype.str))
+    )

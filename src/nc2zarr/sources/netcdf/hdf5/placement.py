@@ -14,8 +14,8 @@ from nc2zarr.sources.netcdf.chunked import ENTRY, Chunked
 from nc2zarr.sources.netcdf.file import InputFile
 from nc2zarr.sources.netcdf.filters import understood
 from nc2zarr.sources.netcdf.hdf5.dataset import Dataset
+from nc2zarr.sources.netcdf.hdf5.values import read_dataset
 from nc2zarr.sources.netcdf.layout import Layout, Unwritten
-from nc2zarr.sources.netcdf.library import read_dataset
 from nc2zarr.sources.netcdf.strided import Strided, c_strides
 
 _INDEX_BATCH = 65_536
@@ -61,6 +61,9 @@ def _can_list(dataset: Dataset, user_block: int) -> bool:
     """Whether we can decode the chunks, and trust HDF5's list of them."""
     # Some versions leave the user block out of the addresses.
     if user_block and h5.get_libversion() < (2, 0, 0):
+        return False
+    # HDF5 1.10's index for one unlimited axis is listed at wrong places unless that is the first.
+    if sum(dataset.unlimited) == 1 and not dataset.unlimited[0]:
         return False
     return understood(dataset.filters) and hasattr(dataset.handle, "chunk_iter")
 

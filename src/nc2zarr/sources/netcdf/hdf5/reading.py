@@ -95,7 +95,8 @@ class _HeaderReader:
         )
         layout = placement.find_layout(self._file, dataset, self._user_block)
         has_gaps = placement.has_undefined_gaps(dataset)
-        is_odd = has_gaps or variable.dims != tuple(dim.name for dim in dims)
+        is_narrow = dataset.extent[1:] != shape[1:]
+        is_odd = has_gaps or is_narrow or variable.dims != tuple(dim.name for dim in dims)
         address = Address(
             (*group.path, dataset.name),
             shape,
@@ -108,7 +109,9 @@ class _HeaderReader:
             layout = Padded(layout, dataset.extent, np.asarray(dataset.padding))
         splitter = Splitter(dataset.handle, names, self.header.notes)
         return [
-            Stored(part, layout or ByLibrary(where, self._decoder(dataset)), where)
+            Stored(
+                part, layout or ByLibrary(where, self._decoder(dataset), part.source_chunks), where
+            )
             for part, where in splitter.split(variable, address)
         ]
 
@@ -120,7 +123,8 @@ class _HeaderReader:
         """Choose netCDF4 wherever it gives the file's values.
 
         It reads only paths, follows any link, confuses dimensions of one name, misreads some
-        compound types, and returns stray memory for what a no-fill variable never stored.
+        compound types, scrambles a dataset that is short along any axis but the first, and
+        returns stray memory for what a no-fill variable never stored.
         """
         dtype = dataset.dtype
         is_text = dtype.hasobject and h5t.check_string_dtype(dtype)

@@ -12,7 +12,8 @@ from nc2zarr.model.box import Box, slab
 from nc2zarr.model.schema import Array, Attributes, DType, Variable
 from nc2zarr.sources.netcdf.address import Address
 from nc2zarr.sources.netcdf.hdf5.attributes import plain_dtype
-from nc2zarr.sources.netcdf.library import pick, read_dataset
+from nc2zarr.sources.netcdf.hdf5.values import read_dataset
+from nc2zarr.sources.netcdf.library import pick
 from nc2zarr.sources.netcdf.text import Names, decode_text
 
 _ROWS_AT_ONCE = 16_384
