@@ -193,6 +193,7 @@ def test_a_regional_grid_agrees_with_metpy_up_to_its_edges(operator):
 def test_gradient_does_not_wrap_even_beside_an_operator_that_does(last):
     lat, lon = np.linspace(-60, 60, 7), np.linspace(0, last, 12) + np.arange(12) % 11 % 3
     u, v = noise((7, 12), 1, "f8"), noise((7, 12), 2, "f8")
+    v[:, -1] = v[:, 0]  # where the grid ends at 360, these are one meridian
     inner = np.gradient(v, lon, axis=1)
     expected = computed(_globe(lat, lon, u, inner), "vorticity(u, v)") + inner
     found = computed(_globe(lat, lon, u, v), "vorticity(u, gradient(v, lon)) + gradient(v, lon)")

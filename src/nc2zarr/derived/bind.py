@@ -10,6 +10,8 @@ from nc2zarr.derived.program import COMPONENT, Program
 from nc2zarr.derived.stencil import Stencil
 from nc2zarr.derived.syntax import (
     CONNECTIVES,
+    CONSTANTS,
+    FIELDS,
     Call,
     Expression,
     ExpressionError,
@@ -43,7 +45,6 @@ _UFUNCS = {
     "or": "logical_or",
     "not": "logical_not",
 }
-_CONSTANTS = {"pi": 3.141592653589793, "nan": float("nan"), "inf": float("inf")}
 _EXACT_WHOLE = 2**53
 
 
@@ -110,8 +111,8 @@ class Binder:
     def _name(self, node: Name, group: str) -> Value:
         if path := resolve(node.name, group, self._known):
             return self.variable(path)
-        if node.name in _CONSTANTS:
-            return (self._graph.constant(_CONSTANTS[node.name]),)
+        if node.name in CONSTANTS:
+            return (self._graph.constant(CONSTANTS[node.name]),)
         hint = did_you_mean(node.name, self._known)
         if "/" in hint:
             hint += " Put a path in backticks."
@@ -123,7 +124,7 @@ class Binder:
             value = visit(node.arguments[0])
             stencil = self._stencil(node.arguments[1], value, geometry)
             return tuple(self._derivative(part, stencil) for part in value)
-        values = [visit(item) for item in node.arguments[: 3 if function == "curl" else None]]
+        values = [visit(item) for item in node.arguments[: FIELDS.get(function)]]
         parts = [part for value in values for part in value]
         if function == "magnitude":
             squares = [graph.apply("square", part) for part in parts]

@@ -4,11 +4,14 @@ import graphlib
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from nc2zarr.derived.parse import parse
 from nc2zarr.derived.syntax import Expression, ExpressionError
 from nc2zarr.errors import BadInputError, RefusedError
+
+if TYPE_CHECKING:
+    from nc2zarr.sources.zarr import ZarrSource
 
 SECTION = "derived"
 STRATEGIES = ("store", "expression", "stats")
@@ -37,8 +40,11 @@ class Formula:
     def group(self) -> str:
         return self.name.rpartition("/")[0]
 
-    def means_the_same(self, other: "Formula") -> bool:
-        return self.text.replace(" ", "") == other.text.replace(" ", "")
+    def says(self, text: str) -> bool:
+        return self.text.replace(" ", "") == text.replace(" ", "")
+
+    def lacks_inputs(self, known: Collection[str]) -> bool:
+        return not all(resolve(name, self.group, known) for name in self.expression.operands)
 
 
 Formulas = Mapping[str, Formula]
@@ -91,7 +97,17 @@ def to_section(formulas: Formulas) -> dict[str, Any]:
     return {"version": _VERSION, "variables": variables}
 
 
-def from_section(section: Any, store: str) -> dict[str, Formula]:
+def formulas_of(store: "ZarrSource | None") -> dict[str, Formula]:
+    """Return a store's formulas, less those whose array another tool has since removed or made."""
+    if not (store and store.manifest):
+        return {}
+    found = _from_section(store.manifest.extras.get(SECTION), str(store.storage))
+    return {
+        name: f for name, f in found.items() if (f.strategy == "store") == (name in store.arrays)
+    }
+
+
+def _from_section(section: Any, store: str) -> dict[str, Formula]:
     """Read a section that anyone may have written. None means that there are no formulas."""
     if section is None:
         return {}

@@ -1,6 +1,6 @@
 """An expression bound to variables: a flat list of steps, in which nothing is computed twice."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -140,6 +140,12 @@ class Program:
         if source.component is None:
             return Box(start, stop)
         return Box((source.component, *start), (source.component + 1, *stop))
+
+
+def program_axes(values: Array, axes: Sequence[int], rank: int) -> Array:
+    """Return a view in which axis i is `axes[i]`, and the other axes have length 1."""
+    absent = [axis for axis in range(rank) if axis not in axes]
+    return np.expand_dims(values.transpose(np.argsort(axes)), absent)
 
 
 def number_type(variable: Variable) -> DType:

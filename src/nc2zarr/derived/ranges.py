@@ -6,6 +6,7 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
+from nc2zarr.derived.program import program_axes
 from nc2zarr.model.box import Box, Shape
 from nc2zarr.model.packing import Packing
 from nc2zarr.model.schema import Array, Variable
@@ -68,9 +69,8 @@ class Statistics:
         """Return the range in each cell that a box touches, in the axes `dims`."""
         axes = [dims.index(dim) for dim in self.dims]
         start, stop, own_cell = (tuple(sizes[axis] for axis in axes) for sizes in (*box, cell))
-        absent = [axis for axis in range(len(dims)) if axis not in axes]
         found = []
         for grid, ufunc in zip(self.ranges, (np.fmin, np.fmax, np.logical_or), strict=True):
             reduced = reduce_onto(grid, self.chunks, Box(start, stop), own_cell, ufunc)
-            found.append(np.expand_dims(reduced.transpose(np.argsort(axes)), absent))
+            found.append(program_axes(reduced, axes, len(dims)))
         return Range(*found)

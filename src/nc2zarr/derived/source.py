@@ -108,6 +108,6 @@ class DerivedSource:
             return source.reader(name, box)
         program = self._catalog.program(name)
         skip = program.is_vector
-        unit = self.schema.variables[name].source_chunks or (1,) * len(box.start)
+        unit = self._catalog.variable(name).source_chunks or (1,) * len(box.start)
         readers = input_readers(source, program, Box(box.start[skip:], box.stop[skip:]))
         return DerivedReader(program, readers, unit[skip:])

@@ -1,6 +1,7 @@
 """The tree of an expression, the functions that it may call, and errors that point into it."""
 
-from collections.abc import Iterator
+import math
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 
 from nc2zarr.errors import RefusedError
@@ -20,6 +21,9 @@ FUNCTIONS: dict[str, range] = {
     "where": range(3, 4),
     "curl": range(3, 7, 3),
 }
+# These take so many fields, and then the names of dimensions.
+FIELDS = {"gradient": 1, "curl": 3}
+CONSTANTS = {"pi": math.pi, "nan": math.nan, "inf": math.inf}
 COMPARISONS = ("<", "<=", ">", ">=", "==", "!=")
 CONNECTIVES = ("and", "or", "not")
 
@@ -75,12 +79,28 @@ class Expression:
         """Every name that it mentions, dimensions included, in order of appearance."""
         return tuple(dict.fromkeys(n.name for n in walk(self.root) if isinstance(n, Name)))
 
+    @property
+    def operands(self) -> tuple[str, ...]:
+        """The names that must be variables: neither dimensions nor constants."""
+        found = (node.name for node in walk(self.root, dimensions=False) if isinstance(node, Name))
+        return tuple(name for name in dict.fromkeys(found) if name not in CONSTANTS)
+
+    def renamed(self, names: Mapping[str, str]) -> str:
+        """Return the text with other names in it."""
+        text = self.text
+        nodes = {node for node in walk(self.root) if isinstance(node, Name) and node.name in names}
+        for node in sorted(nodes, key=lambda node: -node.at):
+            new, length = names[node.name], len(node.name) + 2 * (text[node.at] == "`")
+            is_plain = new.isidentifier() and new.isascii() and new not in CONNECTIVES
+            text = text[: node.at] + (new if is_plain else f"`{new}`") + text[node.at + length :]
+        return text
+
     def error(self, node: Node, problem: str) -> ExpressionError:
         return pointing(self.text, node.at, problem)
 
 
-def walk(node: Node) -> Iterator[Node]:
+def walk(node: Node, *, dimensions: bool = True) -> Iterator[Node]:
     yield node
     if isinstance(node, Call):
-        for argument in node.arguments:
-            yield from walk(argument)
+        for argument in node.arguments[: None if dimensions else FIELDS.get(node.function)]:
+            yield from walk(argument, dimensions=dimensions)

@@ -1,0 +1,92 @@
+"""Carry a store's formulas over to a copy of it, or to the data that is appended to it."""
+
+from collections.abc import Collection, Mapping
+
+import numpy as np
+
+from nc2zarr.derived.catalog import Catalog
+from nc2zarr.derived.formulas import Formula, formulas_of
+from nc2zarr.derived.source import DerivedSource
+from nc2zarr.derived.stencil import Stencil
+from nc2zarr.errors import RefusedError
+from nc2zarr.model.events import Listener, Notice
+from nc2zarr.model.packing import Packing
+from nc2zarr.model.times import counts_time
+from nc2zarr.options.reading import Reading
+from nc2zarr.sources.base import Source, load
+from nc2zarr.sources.edits.edited import replacing
+from nc2zarr.sources.zarr import ZarrSource
+
+
+def without(source: Source, names: Collection[str]) -> Source:
+    return replacing(source, dict.fromkeys(set(names) & source.schema.variables.keys()))
+
+
+def carried(
+    store: ZarrSource, copy: Source, reading: Reading, listen: Listener
+) -> dict[str, Formula]:
+    """Return the store's formulas that still hold in a copy, which may have been edited."""
+    old = formulas_of(store)
+    new = {reading.rename.get(name, name): _renamed(f, reading.rename) for name, f in old.items()}
+    kept = {}
+    for before, (name, formula) in zip(old, new.items(), strict=False):
+        basis = _basis(copy, new, name)
+        if formula.strategy != "store":
+            if basis and name not in copy.schema.variables:
+                kept[name] = formula
+            elif not reading.variables:
+                text = f"'{name}' is left out: {formula.text[:80]} can't be computed in the copy."
+                listen(Notice(text, warning=True))
+        elif name in copy.schema.variables:
+            if not reading.keep_bits and basis in (None, _basis(store, old, before)):
+                kept[name] = formula
+            else:
+                listen(Notice(f"'{name}' is copied as an ordinary array, without its formula."))
+    return kept
+
+
+def _renamed(formula: Formula, names: Mapping[str, str]) -> Formula:
+    text = formula.expression.renamed(names)
+    return Formula(names.get(formula.name, formula.name), text, formula.strategy)
+
+
+def _basis(source: Source, formulas: Mapping[str, Formula], name: str) -> str | None:
+    try:
+        return Catalog(without(source, [name]), formulas).basis(name)
+    except RefusedError:
+        return None
+
+
+def with_orphans(new: Source, store: ZarrSource, recomputed: Collection[str]) -> Source:
+    """Compute on new data the arrays whose inputs the store lacks, and hide those inputs."""
+    catalog = Catalog(new, formulas_of(store))
+    orphans = [name for name in catalog.computed if name in store.arrays and name not in recomputed]
+    if not orphans:
+        return new
+    hidden = set(catalog.computed) - set(orphans)
+    for name in orphans:
+        program = catalog.program(name)
+        hidden |= set(program.input_names) - store.arrays.keys()
+        for stencil in program.stencils:
+            if not _spans_the_same(stencil, catalog, store, name):
+                raise RefusedError(
+                    f"Can't append to '{name}': its derivative along '{stencil.dim}' needs inputs "
+                    f"that {store.storage} does not keep. Convert all the files again."
+                )
+    return DerivedSource(catalog, frozenset(hidden))
+
+
+def _spans_the_same(stencil: Stencil, new: Catalog, store: ZarrSource, name: str) -> bool:
+    """Whether the new data and the store have one and the same axis, in either direction."""
+    stored = store.schema.variables[name]
+    if dict(zip(stored.dims, stored.shape, strict=True)).get(stencil.dim) != stencil.size:
+        return False
+    places = []
+    for catalog in (new, Catalog(store, {})):
+        coordinate = catalog.geometry(stored.group).coordinate(stencil.dim)
+        if coordinate is None or counts_time(coordinate.attrs):
+            return coordinate is None and stencil.dim.lower() != "time"
+        places.append(
+            np.sort(Packing.of(coordinate).physical(load(catalog.source, coordinate.name)))
+        )
+    return bool(np.allclose(*places, rtol=0, atol=0.01 * np.diff(places[0]).min()))

@@ -1,0 +1,156 @@
+"""Extend a change with the derived variables that it adds or affects."""
+
+from collections.abc import Collection, Mapping
+from dataclasses import replace
+
+from nc2zarr.derived.catalog import Catalog
+from nc2zarr.derived.formulas import SECTION, Formulas, to_section
+from nc2zarr.derived.program import Program
+from nc2zarr.derived.source import DerivedSource
+from nc2zarr.derived.stored import StoreView
+from nc2zarr.derived.windows import affected, continues, hull
+from nc2zarr.errors import RefusedError
+from nc2zarr.model.box import Box
+from nc2zarr.model.events import Listener, Notice
+from nc2zarr.options.layout import Layout
+from nc2zarr.options.request import Request
+from nc2zarr.sources.base import Source
+from nc2zarr.sources.zarr import ZarrSource
+from nc2zarr.workflows.change import Change
+from nc2zarr.workflows.derive_carry import carried, without
+from nc2zarr.workflows.derive_choice import left_out, new_formulas, with_strategies
+
+
+def for_new_store(
+    change: Change, copied: ZarrSource | None, request: Request, destination: str, listen: Listener
+) -> Change:
+    old = carried(copied, change.source, request.reading, listen) if copied else {}
+    new = new_formulas(change.source.schema, old, request)
+    catalog = Catalog(change.source, old | new)
+    hidden = left_out(catalog, request.reading)
+    formulas = with_strategies(catalog, list(new), hidden, request, destination, listen)
+    return _including(change, Catalog(change.source, formulas), hidden)
+
+
+def for_update(
+    change: Change,
+    store: ZarrSource,
+    recomputed: Collection[str],
+    request: Request,
+    destination: str,
+    listen: Listener,
+    *,
+    again: Collection[str] = (),
+) -> Change:
+    """The `recomputed` arrays follow their inputs. Formulas named `again` get a strategy anew."""
+    before = StoreView(store)
+    old, base = before.catalog.formulas, without(change.source, recomputed)
+    new = new_formulas(store.schema, old, request)
+    catalog = Catalog(base, {**old, **new})
+    formulas = with_strategies(catalog, [*new, *again], (), request, destination, listen)
+    fresh = [n for n, f in formulas.items() if n in new or f.strategy != old[n].strategy]
+    broken = _broken(catalog, [name for name in old if name not in fresh], listen)
+    catalog = Catalog(base, formulas)
+    extended = _including(change, catalog, broken)
+    after = _as_read(extended.source, formulas)
+    windows = {n: box for n, box in (change.windows or {}).items() if n not in recomputed}
+    inlined = Catalog(without(store, recomputed), old)
+    for name in (n for n in catalog.computed if formulas[n].strategy == "store"):
+        if name not in broken:
+            earlier = None if name in fresh else _program(inlined, name)
+            _follow(windows, name, catalog, earlier, windows)
+    # Statistics can be trusted only while their inputs' records are.
+    indexed = [name for name in fresh if formulas[name].strategy == "stats"]
+    inputs = {used for name in indexed for used in after.program(name).input_names}
+    renewed = {
+        n: box
+        for n in inputs & store.arrays.keys() - windows.keys()
+        if (box := before.untrusted(n))
+    }
+    windows |= renewed
+    rewritten = {name: _whole_objects(box, name, store) for name, box in windows.items()}
+    for name in (n for n in after.computed if formulas[n].strategy == "stats" and n not in broken):
+        earlier = (
+            None
+            if name in fresh or not before.has_statistics(name)
+            else before.catalog.program(name)
+        )
+        _follow(windows, name, after, earlier, rewritten)
+    likes = _likes(catalog, fresh) if request.layout == Layout() else {}
+    return replace(
+        extended,
+        windows=windows,
+        unstored=(extended.unstored | renewed.keys()) & windows.keys(),
+        like={**change.like, **likes},
+    )
+
+
+def _as_read(source: Source, formulas: Formulas) -> Catalog:
+    """Return the catalog that a reader of the finished store will have."""
+    return Catalog(
+        without(source, [n for n, f in formulas.items() if f.strategy != "store"]), formulas
+    )
+
+
+def _including(change: Change, catalog: Catalog, hidden: Collection[str]) -> Change:
+    formulas = dict(catalog.formulas)
+    bare = {name for name, formula in formulas.items() if formula.strategy == "expression"}
+    source = DerivedSource(catalog, frozenset({*hidden, *bare}))
+    indexed = {n for n, f in formulas.items() if f.strategy == "stats" and n not in hidden}
+    as_read = _as_read(source, formulas)
+    formulas |= {name: replace(formulas[name], basis=as_read.basis(name)) for name in indexed}
+    extras = {**change.extras, SECTION: to_section(formulas)}
+    return replace(change, source=source, unstored=change.unstored | indexed, extras=extras)
+
+
+def _program(catalog: Catalog, name: str) -> Program | None:
+    try:
+        return catalog.program(name)
+    except RefusedError:
+        return None
+
+
+def _broken(catalog: Catalog, names: Collection[str], listen: Listener) -> set[str]:
+    """Name the formulas that no longer compute. One with an array to keep up stops the change."""
+    broken = set()
+    for name in set(names).intersection(catalog.computed):
+        try:
+            catalog.program(name)
+        except RefusedError as error:
+            if catalog.formulas[name].strategy == "store":
+                raise
+            listen(Notice(str(error), warning=True))
+            broken.add(name)
+    return broken
+
+
+def _follow(
+    windows: dict[str, Box],
+    name: str,
+    catalog: Catalog,
+    earlier: Program | None,
+    changed: Mapping[str, Box],
+) -> None:
+    """Set a derived variable's window: all of it, unless an `earlier` program's results stand."""
+    program, whole = catalog.program(name), catalog.variable(name).box
+    if earlier is None or not continues(earlier, program):
+        windows[name] = whole
+    elif box := hull(filter(None, [affected(program, changed), windows.get(name)])):
+        windows[name] = box
+
+
+def _whole_objects(box: Box, name: str, store: ZarrSource) -> Box:
+    """The pipeline renews the records of whole objects, whoever wrote the rest of them."""
+    return box.widened(store.arrays[name].spec.objects) if name in store.arrays else box
+
+
+def _likes(catalog: Catalog, names: Collection[str]) -> dict[str, str]:
+    """Give each new variable an input's chunks, unless its wider type would swell them."""
+    likes = {}
+    for name in names:
+        variable = catalog.variable(name)
+        for used in map(catalog.variable, catalog.program(name).input_names):
+            fits = used.dims == variable.dims and used.itemsize >= variable.itemsize
+            if fits and catalog.formulas[name].strategy != "expression":
+                likes.setdefault(name, used.name)
+    return likes

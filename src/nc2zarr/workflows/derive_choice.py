@@ -1,0 +1,113 @@
+"""Check what --derive asks for, and choose each variable's strategy."""
+
+import math
+from collections.abc import Collection, Sequence
+from dataclasses import replace
+
+from nc2zarr.derived.catalog import Catalog
+from nc2zarr.derived.cost import Costs, cheapest, compute_seconds, estimate
+from nc2zarr.derived.formulas import MAX_FORMULAS, Formula, Formulas, is_valid_name
+from nc2zarr.errors import RefusedError
+from nc2zarr.model.box import grid_shape
+from nc2zarr.model.events import Listener, Notice
+from nc2zarr.model.references import coordinates
+from nc2zarr.model.schema import Schema
+from nc2zarr.model.sizes import format_duration
+from nc2zarr.options.reading import Reading
+from nc2zarr.options.request import Request
+from nc2zarr.planners.cost import FILE_SYSTEMS
+from nc2zarr.sources.edits.choose import matching
+from nc2zarr.workflows.planning import draft_plan
+
+
+def new_formulas(schema: Schema, old: Formulas, request: Request) -> dict[str, Formula]:
+    """Return what is asked for and not yet there. Asking again for the same is no fault."""
+    asked = request.derivation.derive
+    if len({*old, *asked}) > MAX_FORMULAS:
+        raise RefusedError(f"A store may have at most {MAX_FORMULAS} derived variables.")
+    for name, text in asked.items():
+        if name in old and not old[name].says(text):
+            raise RefusedError(
+                f"'{name}' is already derived, as {old[name].text[:80]}. Choose another name."
+            )
+        if name not in old and (problem := _name_problem(name, schema)):
+            raise RefusedError(f"Can't derive {name!r}: {problem}. Choose another name.")
+    return {name: Formula(name, text) for name, text in asked.items() if name not in old}
+
+
+def _name_problem(name: str, schema: Schema) -> str | None:
+    group, _, basename = name.rpartition("/")
+    if not is_valid_name(name):
+        return "an array can't have that name"
+    if name in schema.variables or name in schema.groups:
+        return "a variable or group has that name"
+    if basename in schema.dims:
+        return "a dimension has that name"
+    return None if group in schema.groups else f"there is no group '{group}'"
+
+
+def left_out(catalog: Catalog, reading: Reading) -> frozenset[str]:
+    """Name the inputs that were read only for the formulas, and are not to be written."""
+    if not (reading.variables or reading.drop_variables):
+        return frozenset()
+    schema = catalog.source.schema
+    inputs = {used for name in catalog.computed for used in catalog.program(name).input_names}
+
+    def named(words: Sequence[str]) -> set[str]:
+        spellings = (new for word in words for new in (word, reading.rename.get(word, word)))
+        return {name for word in spellings for name in matching(word, schema.variables)}
+
+    unwanted = (
+        inputs - named(reading.variables) - coordinates(schema) if reading.variables else set()
+    )
+    return frozenset(unwanted | (inputs & named(reading.drop_variables)))
+
+
+def costs_of(
+    catalog: Catalog, names: Sequence[str], hidden: Collection[str], request: Request, place: str
+) -> list[Costs]:
+    wishes, found = request.derivation, []
+    variables = {name: catalog.variable(name) for name in catalog.names if name not in hidden}
+    plan = draft_plan(Schema(variables, catalog.source.schema.groups), request, place)
+    bandwidth = FILE_SYSTEMS[plan.fs].throughput
+    for name in names:
+        program = catalog.program(name)
+        chunks = math.prod(grid_shape(variables[name].shape, plan.variables[name].final.chunks))
+        seconds = compute_seconds(program)
+        costs = estimate(
+            program, seconds, bandwidth, chunks, wishes.expected_reads, wishes.selectivity
+        )
+        if not set(hidden).isdisjoint(program.input_names):
+            costs = {"store": costs["store"]}
+        strategy = cheapest(costs) if wishes.derive_strategy == "auto" else wishes.derive_strategy
+        found.append(Costs(name, catalog.formulas[name].text, strategy, costs))
+    return found
+
+
+def with_strategies(
+    catalog: Catalog,
+    names: Sequence[str],
+    hidden: Collection[str],
+    request: Request,
+    destination: str,
+    listen: Listener,
+) -> dict[str, Formula]:
+    """Return the catalog's formulas, with a strategy for each of the named ones."""
+    wanted = request.derivation.derive_strategy
+    chosen = dict.fromkeys(names, wanted)
+    if wanted == "auto":
+        for costs in costs_of(catalog, names, hidden, request, destination):
+            chosen[costs.name] = costs.strategy
+            totals = (
+                f"{s} {format_duration(c.total_seconds)}" for s, c in costs.strategies.items()
+            )
+            listen(Notice(f"'{costs.name}' is kept as {costs.strategy} ({', '.join(totals)})."))
+    for name, strategy in chosen.items():
+        lost = sorted(set(hidden).intersection(catalog.program(name).input_names))
+        if lost and strategy != "store":
+            raise RefusedError(
+                f"With --derive-strategy {strategy}, '{name}' is computed when it is read, so the "
+                f"store needs {', '.join(lost)}. Keep them, or use --derive-strategy store."
+            )
+    formulas = catalog.formulas.items()
+    return {name: replace(f, strategy=chosen.get(name, f.strategy)) for name, f in formulas}

@@ -1,0 +1,128 @@
+"""`xarray.open_dataset(store, engine="nc2zarr")`: a store with its computed variables too."""
+
+import itertools
+import os
+import warnings
+from collections.abc import Iterable, Mapping
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import xarray
+from xarray.backends import BackendArray, BackendEntrypoint
+from xarray.core import indexing
+
+if TYPE_CHECKING:
+    from nc2zarr.derived.stored import StoreView
+    from nc2zarr.sources.base import Reader
+
+
+class _ComputedArray(BackendArray):
+    def __init__(self, reader: "Reader", shape: tuple[int, ...], dtype: Any, chunks: Any) -> None:
+        self.reader, self.shape, self.dtype, self.chunks = reader, shape, dtype, chunks
+
+    def __getitem__(self, key: indexing.ExplicitIndexer) -> Any:
+        support = indexing.IndexingSupport.OUTER
+        return indexing.explicit_indexing_adapter(key, self.shape, support, self._pick)
+
+    def _pick(self, key: tuple[Any, ...]) -> Any:
+        """Compute only the chunks that hold a wanted index, so that a stride costs no memory."""
+        from nc2zarr.model.box import Box
+
+        wanted = [
+            np.atleast_1d(np.arange(size)[k]) for size, k in zip(self.shape, key, strict=True)
+        ]
+        out = np.empty([len(indices) for indices in wanted], self.dtype)
+        for runs in itertools.product(*map(_runs, wanted, self.chunks)):
+            picks = [indices[run] for indices, run in zip(wanted, runs, strict=True)]
+            box = Box(*(tuple(int(p[end]) - end for p in picks) for end in (0, -1)))
+            target = out[*runs, ...]
+            if all((np.diff(pick) == 1).all() for pick in picks):
+                self.reader.read(box, target)
+            else:
+                self.reader.read(box, values := np.empty(box.shape, self.dtype))
+                target[...] = values[np.ix_(*(pick - pick[0] for pick in picks))]
+        return out[tuple(0 if isinstance(k, int | np.integer) else slice(None) for k in key)]
+
+
+def _runs(indices: Any, chunk: int) -> list[slice]:
+    """Cut ascending indices wherever they skip a whole chunk, or leave one after a gap."""
+    gaps = np.diff(indices)
+    cuts = np.flatnonzero((gaps != 1) & (np.diff(indices // chunk) != 0) | (gaps < 0)) + 1
+    edges = [0, *cuts.tolist(), len(indices)] if len(indices) else []
+    return [slice(low, high) for low, high in itertools.pairwise(edges)]
+
+
+class Nc2zarrBackend(BackendEntrypoint):
+    """Opens what `open_zarr` does, plus the variables that are kept as formulas, lazily."""
+
+    description = "Open a Zarr store with the derived variables that nc2zarr keeps as formulas"
+
+    def open_dataset(  # type: ignore[override]
+        self,
+        filename_or_obj: str | os.PathLike[str],
+        *,
+        drop_variables: str | Iterable[str] | None = None,
+        mask_and_scale: bool = True,
+        decode_times: Any = True,
+        concat_characters: bool = True,
+        decode_coords: Any = True,
+        use_cftime: bool | None = None,
+        decode_timedelta: Any = None,
+        group: str | None = None,
+        storage_options: Mapping[str, str] | None = None,
+    ) -> xarray.Dataset:
+        # xarray imports every backend to list them, so ours loads nothing until it is chosen.
+        from nc2zarr.derived.stored import StoreView
+        from nc2zarr.options.declare import build
+        from nc2zarr.options.running import Remote
+        from nc2zarr.sources.zarr import ZarrSource
+        from nc2zarr.storage.open import open_storage
+
+        remote = build(Remote, {"storage_option": storage_options})
+        store = ZarrSource(open_storage(os.fspath(filename_or_obj), remote))
+        path = (group or "").strip("/")
+        dropped = (
+            [drop_variables] if isinstance(drop_variables, str) else list(drop_variables or ())
+        )
+        dataset = xarray.open_dataset(
+            store.storage.as_zarr_store(),  # type: ignore[arg-type]
+            engine="zarr",
+            cache=False,
+            group=path or None,
+            consolidated=store.catalog.consolidated,
+            zarr_format=store.catalog.zarr_format,
+            drop_variables=dropped,
+            mask_and_scale=mask_and_scale,
+            decode_times=decode_times,
+            concat_characters=concat_characters,
+            decode_coords=decode_coords,
+            use_cftime=use_cftime,
+            decode_timedelta=decode_timedelta,
+        )
+        dataset.update(_computed_variables(StoreView(store), path, dropped))
+        return dataset
+
+
+def _computed_variables(view: "StoreView", group: str, dropped: list[str]) -> dict[str, Any]:
+    from nc2zarr.derived.source import DerivedSource
+    from nc2zarr.errors import RefusedError
+
+    found = {}
+    for name in view.catalog.computed:
+        home, _, basename = name.rpartition("/")
+        if home != group or basename in dropped:
+            continue
+        try:
+            variable = view.catalog.variable(name)
+            reader = DerivedSource(view.catalog).reader(name, variable.box)
+        except RefusedError as error:
+            warnings.warn(f"'{name}' is left out. {error}", stacklevel=2)
+            continue
+        chunks = variable.source_chunks or tuple(max(size, 1) for size in variable.shape)
+        array = _ComputedArray(reader, variable.shape, variable.dtype, chunks)
+        attrs = dict(variable.attrs)
+        encoding = {key: attrs.pop(key) for key in ("_FillValue", "coordinates") if key in attrs}
+        encoding["preferred_chunks"] = dict(zip(variable.dims, chunks, strict=True))
+        lazy = indexing.LazilyIndexedArray(array)
+        found[basename] = xarray.Variable(variable.dims, lazy, attrs, encoding)
+    return found
