@@ -10,15 +10,14 @@ from support.proxy import FAULTS, Proxy, at_random
 
 from nc2zarr.model.sizes import MIB
 from nc2zarr.options.running import Remote
-from nc2zarr.storage import bucket, client
+from nc2zarr.storage import bucket
 from nc2zarr.storage.open import open_storage
 
 LARGE = random.Random(1).randbytes(MIB) * 26
 
 
 @pytest.fixture
-def proxy(monkeypatch):
-    monkeypatch.setattr(client, "_FIRST_PAUSE", 0.001)
+def proxy():
     with Proxy(s3.endpoint()) as running:
         yield running
 

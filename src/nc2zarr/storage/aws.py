@@ -28,7 +28,10 @@ class Access:
     chain: Any = None
 
     def keys(self) -> dict[str, Any]:
-        """Return the chain's current keys, as obstore asks of a credential provider."""
+        """Return the current keys, as obstore asks of a credential provider."""
+        if self.chain is None:
+            given = {key: self.config[key] for key in ("access_key_id", "secret_access_key")}
+            return {**given, "token": self.config.get("session_token"), "expires_at": None}
         current = self.chain.get_frozen_credentials()
         return {
             "access_key_id": current.access_key,

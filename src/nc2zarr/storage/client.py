@@ -18,6 +18,7 @@ from nc2zarr.pulse import pulse
 from nc2zarr.storage.connect import connect, resolve_access
 from nc2zarr.storage.failures import TransientError, UnreachableError, scrub, translate
 from nc2zarr.storage.settings import Settings, is_on, is_secret
+from nc2zarr.storage.urls import secrets_in
 
 T = TypeVar("T")
 R = TypeVar("R")
@@ -40,7 +41,9 @@ class Client:
     def __init__(self, settings: Settings) -> None:
         self._settings = settings
         self._access = resolve_access(settings)
-        self._secrets = [value for key, value in settings.items if is_secret(key)]
+        known = (*settings.items, *self._access.config.items())
+        self._secrets = [value for key, value in known if is_secret(key)]
+        self._secrets += secrets_in(settings.place)
         self._retries = settings.number("retries", RETRIES)
         self._width = settings.number("concurrency", CONCURRENCY)
         self._slots = threading.BoundedSemaphore(self._width)

@@ -1,7 +1,9 @@
 """Build obstore's client for a bucket or a web site."""
 
+import base64
 import datetime
 import os
+import urllib.parse
 from pathlib import Path
 from typing import Any
 
@@ -9,7 +11,7 @@ from obstore.store import AzureStore, GCSStore, HTTPStore, S3Store
 
 from nc2zarr.errors import RefusedError
 from nc2zarr.storage.aws import Access, find_access
-from nc2zarr.storage.settings import Settings
+from nc2zarr.storage.settings import Settings, is_on
 from nc2zarr.version import __version__
 
 _AZURE_VARIABLES = {
@@ -50,8 +52,8 @@ def connect(settings: Settings, access: Access, retries: int) -> Any:
         "retry_config": {"max_retries": retries, "retry_timeout": datetime.timedelta(minutes=4)},
     }
     if settings.kind == "https":
-        if token := config.get("bearer_token"):
-            common["client_options"]["default_headers"] = {"Authorization": f"Bearer {token}"}
+        if login := _web_login(settings.place, config.get("bearer_token")):
+            common["client_options"]["default_headers"] = {"Authorization": login}
         return HTTPStore(settings.place, **common)
     if settings.kind == "gs":
         return GCSStore(settings.place, config=config, **common)
@@ -62,8 +64,17 @@ def connect(settings: Settings, access: Access, retries: int) -> Any:
     if "endpoint" in config:
         # Otherwise AWS_ENDPOINT_URL_S3 would win over the option.
         config["aws_endpoint_url_s3"] = config["endpoint"]
-    provider: Any = access.keys if access.chain else None
+    # Left to itself, obstore would pair the given keys with the environment's session token.
+    provider: Any = None if is_on(config.get("skip_signature")) else access.keys
     return S3Store(settings.place, config=config, credential_provider=provider, **common)
+
+
+def _web_login(url: str, token: str | None) -> str | None:
+    parts = urllib.parse.urlsplit(url)
+    if token or parts.username is None:
+        return token and f"Bearer {token}"
+    pair = urllib.parse.unquote_to_bytes(f"{parts.username}:{parts.password or ''}")
+    return f"Basic {base64.b64encode(pair).decode()}"
 
 
 def _client_options(settings: Settings, config: dict[str, str]) -> dict[str, Any]:

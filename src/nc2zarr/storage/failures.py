@@ -39,7 +39,9 @@ def scrub(text: str, secrets: Iterable[str]) -> str:
         for name, value in os.environ.items()
         if name.startswith(("AWS_", "AZURE_", "GOOGLE_")) and is_secret(name)
     ]
-    for secret in sorted({*secrets, *ambient}, key=len, reverse=True):
+    whole = {*secrets, *ambient}
+    signatures = {part for secret in whole for part in re.findall(r"=([^&;]{12,})", secret)}
+    for secret in sorted(whole | signatures, key=len, reverse=True):
         if len(secret) > 3:
             text = text.replace(secret, "***")
     return public(text)

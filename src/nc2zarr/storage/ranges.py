@@ -5,8 +5,8 @@ from dataclasses import dataclass, field
 
 from nc2zarr.model.sizes import KIB, MIB
 
-# A request costs about as long as it takes one connection to carry this much.
-GAP = 512 * KIB
+# With many in flight, one more request costs about as long as it takes to carry this much.
+GAP = 64 * KIB
 # Longer ranges are split: several connections carry more than one, and a retry repeats less.
 LONGEST = 8 * MIB
 

@@ -1,6 +1,7 @@
 """Tell URLs from paths, and name a URL without the credentials that it may hold."""
 
 import re
+import urllib.parse
 
 from nc2zarr.errors import RefusedError
 
@@ -37,3 +38,9 @@ def public(text: str) -> str:
     """Return a location or a message, with the password and query of each web address removed."""
     text = _WEB_URL.sub(r"\1\2", text)
     return re.sub(r"\b((?:s3a?|gc?s|az|abfss?)://)[^/\s:@]*:\S*@", r"\1", text)
+
+
+def secrets_in(url: str) -> list[str]:
+    """Return a web address's password and query."""
+    parts = urllib.parse.urlsplit(url)
+    return [secret for secret in (parts.password, parts.query) if secret]
