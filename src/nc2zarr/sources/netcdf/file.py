@@ -3,6 +3,7 @@
 import io
 import os
 import stat
+import time
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any, Self
@@ -26,6 +27,8 @@ class InputFile:
     modified_ns: int
     key: str
     storage: Storage | None = field(default=None, compare=False)
+    # Helpers keep the last file open, and must not take it for one that was found anew.
+    found_ns: int = field(default_factory=time.time_ns)
 
     @classmethod
     def find(cls, location: str, remote: Remote) -> Self:
@@ -91,6 +94,10 @@ class InputFile:
         if data:
             self.read_into([(start, memoryview(data))])
         return bytes(data)
+
+    def check_unchanged(self) -> None:
+        if self.is_local:
+            self.read_into([])
 
     def read_into(self, ranges: Sequence[Range]) -> None:
         """Fill each buffer of bytes from its offset."""

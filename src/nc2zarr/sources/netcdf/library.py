@@ -58,6 +58,7 @@ def guarded(file: InputFile, function: Callable[..., T], *arguments: object, var
 
 
 def _translated(file: InputFile, variable: str, function: Callable[..., T], *rest: object) -> T:
+    file.check_unchanged()
     with library_errors(file, f"{variable!r} can't be read"):
         return function(file, *rest)
 
@@ -117,6 +118,8 @@ def _open_h5py(file: InputFile) -> Any:
 def _open_netcdf4(file: InputFile) -> Any:
     import netCDF4
 
+    # It reads every object's header in one call, and a larger file can have more of them.
+    isolation.made_progress(min(file.size, 60 * MIB))
     # netCDF-C reads backslashes and brackets in a path as syntax, and netCDF4 needs valid text.
     if re.fullmatch(r"[\w/.,+=@ -]+", file.key, re.ASCII):
         return netCDF4.Dataset(file.key)

@@ -13,4 +13,4 @@ UNSTORED_BYTES = TIB
 EXPANSION = 100_000
 
 # Processor time, so that a slow disk or a busy machine is never taken for an endless loop.
-STALL_SECONDS = 20.0
+STALL_SECONDS = 10.0
