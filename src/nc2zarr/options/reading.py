@@ -88,3 +88,13 @@ class Reading:
     def __post_init__(self) -> None:
         for name in set(self.variables) & set(self.drop_variables):
             raise RefusedError(f"'{name}' is in both --variables and --drop-variables.")
+
+    @property
+    def subset(self) -> str:
+        """Say which part of each file is taken, in one spelling. It is empty for all of it."""
+        parts = {
+            "variables": sorted(self.variables),
+            "drop-variables": sorted(self.drop_variables),
+            "select": sorted(f"{dim}={span}" for dim, span in self.select.items()),
+        }
+        return " ".join(f"--{name} {','.join(items)}" for name, items in parts.items() if items)

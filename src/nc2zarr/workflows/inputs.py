@@ -1,13 +1,19 @@
 """Turn what the user named as input into one source."""
 
 from collections.abc import Collection, Sequence
+from dataclasses import replace
 
-from nc2zarr.errors import RefusedError
-from nc2zarr.model.events import Listener
+from nc2zarr.errors import BadInputError
+from nc2zarr.model.events import Listener, Notice
+from nc2zarr.model.schema import SourceFile
+from nc2zarr.model.sizes import counted
 from nc2zarr.options.reading import Reading
 from nc2zarr.options.running import Remote
 from nc2zarr.sources.base import Source
-from nc2zarr.sources.netcdf import open_netcdf
+from nc2zarr.sources.edits.edited import EditedSource, opener
+from nc2zarr.sources.listing import expand, is_store
+from nc2zarr.sources.netcdf import open_many
+from nc2zarr.storage.open import open_storage
 
 
 def open_inputs(
@@ -18,7 +24,63 @@ def open_inputs(
     *,
     keep: Collection[str] = (),
 ) -> Source:
-    """Open one file."""
-    if len(inputs) != 1 or reading != Reading():
-        raise RefusedError("Only one file, read whole, is supported so far.")
-    return open_netcdf(inputs[0], remote, listen)
+    """Open, edit and join the inputs. The variables in `keep` stay whatever `reading` says.
+
+    One input that nothing edits is returned as it is, so a Zarr store gives a `ZarrSource`.
+    """
+    opened = open_each(expand(inputs, remote), reading, remote, listen)
+    if not opened:
+        raise BadInputError("None of the inputs can be read, so there is nothing to go on with.")
+    if len(opened) == 1 and reading == Reading():
+        return opened[0]
+
+    from nc2zarr.sources.combine.join import join
+    from nc2zarr.sources.edits.steps import after_joining, before_joining
+
+    sources, rest = before_joining(opened, reading, keep)
+    joins = len(sources) > 1 or rest.concat_dim is not None
+    source = after_joining(
+        join(sources, rest, listen).source if joins else sources[0], rest, listen
+    )
+    if [source] == opened:
+        return source
+    return with_files(source, files_of(opened, reading.subset))
+
+
+def open_each(
+    locations: Sequence[str], reading: Reading, remote: Remote, listen: Listener
+) -> list[Source]:
+    """Read every header, and report all the bad files together."""
+    stores = {location for location in locations if is_store(location, remote)}
+    files = [location for location in locations if location not in stores]
+    results = dict(zip(files, open_many(files, remote, listen) if files else (), strict=True))
+    results |= {location: _open_store(location, remote) for location in stores}
+    ordered = [results[location] for location in locations]
+    faults = [result for result in ordered if isinstance(result, BadInputError)]
+    if faults and len(locations) == 1 and not reading.skip_bad:
+        raise faults[0]
+    if faults and not reading.skip_bad:
+        heading = f"{len(faults):,} of {counted(len(locations), 'input')} can't be read:"
+        lines = (heading, *(f"  {fault}" for fault in faults), "--skip-bad goes on without them.")
+        raise BadInputError("\n".join(lines))
+    for fault in faults:
+        listen(Notice(f"Skipped: {fault}", warning=True))
+    return [result for result in ordered if not isinstance(result, BadInputError)]
+
+
+def _open_store(location: str, remote: Remote) -> Source | BadInputError:
+    from nc2zarr.sources.zarr import ZarrSource
+
+    try:
+        return ZarrSource(open_storage(location, remote))
+    except BadInputError as error:
+        return error
+
+
+def files_of(sources: Sequence[Source], subset: str) -> list[SourceFile]:
+    return [replace(file, subset=subset) for source in sources for file in source.files]
+
+
+def with_files(source: Source, files: Sequence[SourceFile]) -> Source:
+    openers = {name: opener(source, name) for name in source.schema.variables}
+    return EditedSource(source.schema, files, openers)

@@ -1,0 +1,1 @@
+"""Many files as one source. `join.join` is the way in."""

@@ -1,0 +1,139 @@
+"""Whether two files hold the same physical values at the places that they share."""
+
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+
+from nc2zarr.model.box import Box, Shape, slab
+from nc2zarr.model.packing import Packing
+from nc2zarr.model.rounding import KEEP_BITS, within_bound
+from nc2zarr.model.schema import Array, Variable
+from nc2zarr.model.sizes import MIB
+from nc2zarr.model.times import SECOND
+from nc2zarr.pulse import pulse
+from nc2zarr.sources.combine.mosaic import Mosaic
+from nc2zarr.sources.combine.parts import encoding_of
+from nc2zarr.sources.combine.pieces import Piece
+from nc2zarr.sources.edits.recode import Encoding
+
+_SLAB_BYTES = 8 * MIB
+_STORE_SLAB_BYTES = 64 * MIB
+_EPS4 = float(np.finfo("f4").eps)
+
+
+def _slab_shape(piece: Piece, shape: Shape, most_bytes: int) -> Shape:
+    unit = [1] * len(shape)
+    for axis, length in zip(piece.placement.axes, piece.variable.source_chunks or (), strict=False):
+        unit[axis] = length
+    return slab(shape, tuple(unit), most_bytes // piece.variable.itemsize)
+
+
+def slabs(piece: Piece, box: Box) -> Iterator[Box]:
+    """Cut a box into parts that are small enough to hold, and follow the file's chunks."""
+    for part in box.pieces(_slab_shape(piece, box.shape, _SLAB_BYTES)):
+        pulse()
+        yield part
+
+
+def hull(boxes: Sequence[Box]) -> Box:
+    """Return the smallest box around some others."""
+    starts, stops = (zip(*corners, strict=True) for corners in zip(*boxes, strict=True))
+    return Box(tuple(map(min, starts)), tuple(map(max, stops)))
+
+
+class Comparison:
+    """Compares pieces of one variable. A coordinate may differ by rounding."""
+
+    def __init__(self, *, is_coordinate: bool) -> None:
+        self._is_coordinate = is_coordinate
+        # A static variable is compared with the same piece for every file.
+        self._held: tuple[Piece, Box, Array] | None = None
+
+    def first_difference(self, one: Piece, other: Piece) -> Box | None:
+        for box in slabs(one, one.box.overlap(other.box)):
+            if not (self._held and self._held[0] is one and self._held[1] == box):
+                self._held = one, box, one.load(box)
+            if found := self._difference(self._held[2], one.variable, other, box):
+                return found
+        return None
+
+    def against_store(self, stored: Piece, new: Mosaic) -> Iterator[Piece]:
+        """Yield the parts of new pieces that differ from the store.
+
+        It goes by the store's chunks, since each of those can span hundreds of files.
+        """
+        shared = [piece.box for piece in new.patches(stored.box)]
+        tile = _slab_shape(stored, stored.box.shape, _STORE_SLAB_BYTES)
+        for _, part in hull(shared).tiles(tile) if shared else ():
+            if pieces := list(new.patches(part)):
+                held = hull([piece.box for piece in pieces])
+                values = stored.load(held)
+                for piece, box in ((item, box) for item in pieces for box in slabs(item, item.box)):
+                    ours = values[*box.within(held), ...]
+                    if found := self._difference(ours, stored.variable, piece, box):
+                        yield piece.cut(found)
+
+    def _difference(self, ours: Array, one: Variable, other: Piece, box: Box) -> Box | None:
+        """Return the smallest box around the places that differ, if any do."""
+        wrong = self._differ(ours.reshape(-1), one, other.load(box).reshape(-1), other.variable)
+        return _around(wrong.reshape(box.shape), box) if wrong is not None and wrong.any() else None
+
+    def _differ(self, ours: Array, one: Variable, theirs: Array, other: Variable) -> Array | None:
+        old, new = encoding_of(one), encoding_of(other)
+        if old == new and not ours.dtype.hasobject and ours.tobytes() == theirs.tobytes():
+            return None
+        if ours.dtype.kind == "S":
+            return np.asarray(np.char.rstrip(ours, b" ") != np.char.rstrip(theirs, b" "))
+        if ours.dtype.kind not in "iuf":
+            return np.asarray(ours != theirs)
+        missing = old.packing.missing(ours), new.packing.missing(theirs)
+        with np.errstate(all="ignore"):
+            if old.clock != new.clock:
+                same = _same_times(ours, old, theirs, new)
+            else:
+                same = self._same_numbers(ours, old, theirs, new)
+                if KEEP_BITS in one.attrs:
+                    exact = new.packing.physical(theirs)
+                    same |= within_bound(ours, exact, int(one.attrs[KEEP_BITS]))
+        return np.where(missing[0] | missing[1], missing[0] != missing[1], ~same)
+
+    def _same_numbers(self, ours: Array, old: Encoding, theirs: Array, new: Encoding) -> Array:
+        one, other = old.packing, new.packing
+        rescaled = (one.scale, one.offset) != (other.scale, other.offset)
+        floats = {packing.dtype for packing in (one, other) if packing.dtype.kind == "f"}
+        if not rescaled and len(floats) < 2 and not (floats and self._is_coordinate):
+            return np.asarray(ours.view(one.dtype) == theirs.view(other.dtype))
+        # One field, stored in two ways, differs by what each way loses.
+        left, right = one.physical(ours).astype("f8"), other.physical(theirs).astype("f8")
+        slack = np.abs(left) * (_EPS4 if np.dtype("f4") in floats else 1e-14)
+        if rescaled:
+            slack += (_step(one) + _step(other)) / 2
+        if self._is_coordinate and not old.clock:
+            slack += min(4 * _EPS4 * np.abs(left[np.isfinite(left)]).max(initial=0), 1e-4)
+            slack += np.abs(left) * _EPS4
+        return np.asarray((left == right) | ((np.abs(left - right) <= slack) & np.isfinite(left)))
+
+
+def _step(packing: Packing) -> float:
+    return abs(packing.scale) if packing.is_packed and packing.dtype.kind != "f" else 0.0
+
+
+def _same_times(ours: Array, old: Encoding, theirs: Array, new: Encoding) -> Array:
+    assert old.clock
+    assert new.clock
+    try:
+        left, right = old.clock.decode(ours, old.packing), new.clock.decode(theirs, new.packing)
+    except OverflowError:
+        return np.zeros(ours.shape, bool)
+    apart = np.abs((left.seconds - right.seconds) * float(SECOND) + (left.nanos - right.nanos))
+    slack = 1000 if "f" in (ours.dtype.kind, theirs.dtype.kind) else 0
+    return np.asarray((apart <= slack) | (left.missing & right.missing))
+
+
+def _around(marked: Array, box: Box) -> Box:
+    start, stop = [], []
+    for axis, low in enumerate(box.start):
+        along = np.flatnonzero(marked.any(axis=tuple(set(range(marked.ndim)) - {axis})))
+        start.append(low + int(along[0]))
+        stop.append(low + int(along[-1]) + 1)
+    return Box(tuple(start), tuple(stop))

@@ -1,0 +1,54 @@
+"""Give each text variable one form and width in all files, before anything is compared."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from nc2zarr.model.schema import Variable
+from nc2zarr.sources.base import Source
+from nc2zarr.sources.combine.findings import Findings
+from nc2zarr.sources.edits.edited import replacing
+from nc2zarr.sources.edits.text import char_width, is_text, respelled
+
+
+def with_common_texts(
+    sources: Sequence[Source], store: Source | None, concat_dim: str | None, findings: Findings
+) -> list[Source]:
+    forms: dict[str, dict[Variable, None]] = {}
+    widths: dict[str, int] = {}
+    # An array of single characters, such as a flag for each time, ends in a real dimension.
+    real = {concat_dim}
+    everything = [store, *sources] if store else sources
+    for variable in dict.fromkeys(v for item in everything for v in item.schema.variables.values()):
+        if is_text(variable):
+            forms.setdefault(variable.name, {})[variable] = None
+        if (width := char_width(variable)) is not None:
+            widths[variable.dims[-1]] = max(widths.get(variable.dims[-1], 0), width)
+        real.update(variable.dims[:-1] if width is not None else variable.dims)
+    targets = {}
+    for name, variables in forms.items():
+        if any(char_width(item) is not None and item.dims[-1] in real for item in variables):
+            continue
+        if store and name in store.schema.variables:
+            targets[name] = store.schema.variables[name]
+            continue
+        widest = max(variables, key=lambda v: (v.dtype.hasobject, char_width(v) or v.itemsize))
+        if char_width(widest) is not None:
+            widest = replace(widest, shape=(*widest.shape[:-1], widths[widest.dims[-1]]))
+        targets[name] = widest
+    changed = []
+    for source in sources:
+        own = source.schema.variables
+        odd = [
+            name for name in targets.keys() & own.keys() if _form(own[name]) != _form(targets[name])
+        ]
+        for name in odd:
+            findings.reconciled("string width", name)
+        changed.append(
+            replacing(source, {name: respelled(source, name, targets[name]) for name in odd})
+        )
+    return changed
+
+
+def _form(variable: Variable) -> tuple[object, ...]:
+    width = char_width(variable)
+    return variable.dtype, width, variable.dims[-1] if width is not None else None

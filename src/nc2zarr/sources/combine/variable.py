@@ -1,0 +1,190 @@
+"""Assemble one variable from its pieces: settle repeats and holes, and fit each to its form."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from nc2zarr.errors import BadInputError
+from nc2zarr.model.box import Box
+from nc2zarr.model.references import label_dims
+from nc2zarr.model.schema import Variable
+from nc2zarr.model.times import counts_time
+from nc2zarr.options.reading import Reading
+from nc2zarr.sources.base import Reader
+from nc2zarr.sources.combine.arrange import Arrangement
+from nc2zarr.sources.combine.compare import Comparison, hull, slabs
+from nc2zarr.sources.combine.findings import Findings
+from nc2zarr.sources.combine.form import with_marker
+from nc2zarr.sources.combine.mosaic import Mosaic, PatchworkReader
+from nc2zarr.sources.combine.parts import Part, encoding_of
+from nc2zarr.sources.combine.pieces import Piece, pieces_of, with_bounds_aligned
+from nc2zarr.sources.combine.setting import CONVERT_AGAIN, Setting
+from nc2zarr.sources.edits.keep_bits import rounding
+from nc2zarr.sources.edits.recode import Recoding
+
+
+class JoinedVariable:
+    """`variable` is the result, and `window` the box in which it differs from the store's."""
+
+    def __init__(
+        self, form: Variable, holders: Sequence[Part], keys: Sequence[str], whole: Arrangement
+    ) -> None:
+        self._setting = Setting(form.name, holders, keys, whole)
+        self._name = form.name
+        self._store = self._setting.store
+        self.variable = self._shaped(form)
+        self.window: Box | None = None
+        self._mosaic = Mosaic(self.variable.shape, ())
+
+    def _shaped(self, form: Variable) -> Variable:
+        setting = self._setting
+        own = setting.holders[0].keys_of(self._name)
+        lengths = dict(zip(own, form.shape, strict=True))
+        chunks = dict(zip(own, form.source_chunks or (), strict=False))
+        for part in setting.holders if len(own) < len(setting.keys) else ():
+            lengths = {**part.sizes, **lengths}
+        pairs = zip(setting.axes, setting.keys, strict=True)
+        return replace(
+            form,
+            dims=tuple(key.rpartition("/")[2] for key in setting.keys),
+            shape=tuple(axis.size if axis else lengths[key] for axis, key in pairs),
+            source_chunks=tuple(chunks.get(key, 1) for key in setting.keys) if chunks else None,
+        )
+
+    def settle(self, reading: Reading, findings: Findings) -> None:
+        """Decide which file supplies each place. Faults go to `findings`."""
+        setting = self._setting
+        pieces = pieces_of(self._name, setting.holders, setting.keys, setting.whole.axes)
+        if self._name in setting.holders[0].parents:
+            pieces = with_bounds_aligned(pieces)
+        new = [piece for piece in pieces if not piece.part.is_store]
+        self._mosaic = self._among_files(new, reading.duplicates, findings)
+        if self._store:
+            old = [piece for piece in pieces if piece.part.is_store]
+            self._lay_over_store(self._store, old, reading.duplicates, findings)
+        else:
+            self.window = self.variable.box
+        if hole := self._mosaic.first_hole():
+            self._settle_hole(hole, reading.missing, findings)
+        if self.window is not None:
+            self._check_fit(new, self.window, findings)
+
+    def _describes_file(self, piece: Piece) -> bool:
+        """Whether it is a file's own scalar, repeated for that file's steps."""
+        lacking = set(self._setting.keys) - set(piece.part.keys_of(self._name))
+        return not label_dims(piece.variable) and not lacking.isdisjoint(piece.part.sizes)
+
+    @property
+    def _is_stale_date(self) -> bool:
+        """Whether it is a date of each file, such as ARM's `base_time`, that a store has once."""
+        return bool(self._store) and not self._setting.keys and counts_time(self.variable.attrs)
+
+    def _among_files(self, pieces: list[Piece], duplicates: str, findings: Findings) -> Mosaic:
+        setting = self._setting
+        chosen = duplicates != "refuse" and setting.has_steps and not setting.is_label
+        if chosen:
+            rank = {part: number for number, part in enumerate(setting.whole.given)}
+            pieces = sorted(pieces, key=lambda piece: rank[piece.part])
+            pieces = pieces[::-1] if duplicates == "last" else pieces
+        mosaic = Mosaic(self.variable.shape, pieces)
+        if setting.is_label or not mosaic.overlaps or self._is_stale_date:
+            return mosaic
+        comparison = Comparison(is_coordinate=setting.is_coordinate)
+        for one, other in () if chosen else mosaic.overlaps:
+            if not self._describes_file(other) and (box := comparison.first_difference(one, other)):
+                findings.refuse(setting.conflict(one.part, other.part, box))
+                break
+        if setting.has_steps and not setting.is_coordinate and (chosen or setting.whole.joined):
+            how = f"come from the {duplicates} file given" if chosen else "are stored once"
+            findings.group(f"Steps that several files repeat {how}", self._name)
+        return mosaic
+
+    def _lay_over_store(
+        self, store: Part, old: Sequence[Piece], duplicates: str, findings: Findings
+    ) -> None:
+        """Keep what the store has, except for revised steps where the last file wins."""
+        revised = self._revisions(old[0], duplicates, findings) if old else []
+        new = self._mosaic.patches(self.variable.box)
+        self._mosaic = Mosaic(self.variable.shape, [*revised, *old, *new])
+        changed = [piece.box for piece in revised]
+        lengths = zip(store.variables[self._name].shape, self.variable.shape, strict=True)
+        for axis, (before, after) in enumerate(lengths):
+            changed += [self.variable.box.along(axis, before, after)] if after > before else []
+        self.window = hull(changed) if changed else None
+
+    def _revisions(self, stored: Piece, duplicates: str, findings: Findings) -> list[Piece]:
+        """Return the parts of new files that differ from the store, and are to replace it."""
+        setting = self._setting
+        if setting.is_label or (duplicates == "first" and setting.has_steps):
+            return []
+        comparison = Comparison(is_coordinate=setting.is_coordinate)
+        differing = comparison.against_store(stored, self._mosaic)
+        if duplicates == "last" and setting.has_steps:
+            if revised := list(differing):
+                findings.group("Revised steps replace the stored ones", self._name)
+            return revised
+        piece = next((piece for piece in differing if not self._describes_file(piece)), None)
+        if piece and self._is_stale_date:
+            heading = "The store has one value of these, and keeps it though the files differ"
+            findings.group(heading, self._name, warning=True)
+        elif piece:
+            findings.refuse(setting.conflict(stored.part, piece.part, piece.box))
+        return []
+
+    def _settle_hole(self, hole: Box, missing: str, findings: Findings) -> None:
+        marked = with_marker(self.variable)
+        if self._store and marked is not self.variable:
+            absence = self._setting.absence(hole, self._mosaic)
+            findings.refuse(f"{absence} The store has no fill value for it. {CONVERT_AGAIN}.")
+        elif missing != "fill":
+            absence = self._setting.absence(hole, self._mosaic)
+            findings.refuse(f"{absence} Use --missing fill to store missing values there.")
+        else:
+            self.variable = marked
+            heading = "Filled with missing values where no file has them"
+            findings.group(heading, self._name, warning=True)
+
+    def _recoding(self, piece: Piece) -> Recoding | None:
+        source, target = encoding_of(piece.variable), encoding_of(self.variable)
+        if source == target:
+            return None
+        advice = "Convert the files to separate stores."
+        if self._store:
+            unpack = " and --unpack, which stores floats" if target.packing.is_packed else ""
+            advice = f"That is the store's encoding. {CONVERT_AGAIN}{unpack}."
+        return Recoding(source, target, f"'{self._name}' in {piece.part.name}", advice)
+
+    def _check_fit(self, pieces: Sequence[Piece], window: Box, findings: Findings) -> None:
+        """Try the values that might not fit, so that the refusal comes before any writing."""
+        kinds = {piece.variable: piece for piece in pieces}.values()
+        if all(recoding.is_safe for recoding in map(self._recoding, kinds) if recoding):
+            return
+        for piece in self._mosaic.patches(window):
+            if (recoding := self._recoding(piece)) and not recoding.is_safe:
+                try:
+                    for box in slabs(piece, piece.box):
+                        recoding.apply(piece.load(box))
+                except BadInputError as error:
+                    findings.refuse(str(error))
+
+    def reader(self, box: Box) -> Reader:
+        patches = [(piece.box, self._open(piece)) for piece in self._mosaic.patches(box)]
+        if len(patches) == 1 and patches[0][0] == box:
+            return patches[0][1]
+        return PatchworkReader(patches, self.variable.dtype, self._fill)
+
+    def _open(self, piece: Piece) -> Reader:
+        recoding = self._recoding(piece)
+        opens = partial(recoding.open, piece.open) if recoding else piece.open
+        rounds = self._store and not piece.part.is_store
+        return (rounding(self.variable, opens) if rounds else opens)(piece.box)
+
+    @property
+    def _fill(self) -> Any:
+        encoding, dtype = encoding_of(self.variable), self.variable.dtype
+        if dtype.kind not in "iuf" or encoding.marker is None:
+            return "" if dtype.hasobject else np.zeros((), dtype)
+        return np.array(encoding.marker, encoding.packing.dtype).view(dtype)

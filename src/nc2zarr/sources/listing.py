@@ -1,0 +1,210 @@
+"""From what the user typed to a list of inputs: files, globs, folders, `@list.txt` and URLs."""
+
+import codecs
+import fnmatch
+import glob
+import os
+import re
+import unicodedata
+from collections.abc import Iterator, Sequence
+
+from nc2zarr.errors import BadInputError
+from nc2zarr.options.running import Remote
+from nc2zarr.storage.open import local_path, open_storage
+from nc2zarr.storage.urls import is_url, kind_of, public
+
+_NETCDF_NAME = re.compile(r".*\.(nc[34]?|cdf|netcdf4?)", re.IGNORECASE | re.DOTALL)
+_UNFINISHED = (".part", ".partial", ".tmp", ".temp", ".crdownload", ".filepart", ".bak", "~")
+_SIGNATURES = (b"CDF\x01", b"CDF\x02", b"CDF\x05", b"\x89HDF")
+_STORE_MARKS = ("zarr.json", ".zgroup", ".zarray", ".zmetadata")
+_WILDCARD = re.compile(r"[*?[]")
+_LONGEST_LIST_BYTES = 256 * 1024**2
+_BYTE_ORDER_MARKS = {
+    codecs.BOM_UTF32_LE: "utf-32",
+    codecs.BOM_UTF32_BE: "utf-32",
+    codecs.BOM_UTF16_LE: "utf-16",
+    codecs.BOM_UTF16_BE: "utf-16",
+}
+
+
+def natural_key(name: str) -> tuple[list[tuple[str, int, str]], str]:
+    """Sort `f2` before `f10`."""
+    runs = re.findall(r"([^0-9]*)0*([0-9]*)", name)
+    return [(text, len(digits), digits) for text, digits in runs], name
+
+
+def expand(inputs: Sequence[str], remote: Remote) -> list[str]:
+    """Return each input file or Zarr store once, in the order given.
+
+    A plain name is returned even if nothing is there, so that it is reported with the other bad
+    files. A pattern, folder or list that yields nothing is refused.
+    """
+    found: dict[str, str] = {}
+    empty = []
+    for given in inputs:
+        listed = given.startswith("@") and not os.path.lexists(given)
+        for item in _read_list(given[1:]) if listed else [given]:
+            locations = _expand(item, remote)
+            if not locations:
+                empty.append(public(item))
+            for location in locations:
+                found.setdefault(_identity(location), location)
+    if empty:
+        raise BadInputError("\n".join(f"There are no NetCDF files in {item}." for item in empty))
+    if not found:
+        raise BadInputError("No input was given.")
+    return list(found.values())
+
+
+def _identity(location: str) -> str:
+    path = local_path(location)
+    try:
+        status = os.stat(path) if path else None
+    except (OSError, ValueError):
+        return path or location
+    return f"{status.st_dev}:{status.st_ino}" if status and status.st_ino else path or location
+
+
+def is_store(location: str, remote: Remote) -> bool:
+    if (path := local_path(location)) is not None:
+        return os.path.isdir(path)
+    if _NETCDF_NAME.fullmatch(public(location)):
+        return False
+    storage = open_storage(location, remote)
+    try:
+        return any(storage.stat(mark) for mark in _STORE_MARKS)
+    except OSError:
+        # Opening it as a file meets the same fault, and reports it.
+        return False
+
+
+def _expand(item: str, remote: Remote) -> list[str]:
+    if local_path(item) is None:
+        return _expand_url(item, remote)
+    path = local_path(item) or item if item.lower().startswith("file://") else item
+    path = path if os.path.lexists(path) else os.path.expanduser(path)
+    is_pattern = _WILDCARD.search(path) and not os.path.lexists(path)
+    paths = sorted(glob.glob(path, recursive=True), key=natural_key) if is_pattern else [path]
+    return [
+        file for path in paths for file in (_in_folder(path) if os.path.isdir(path) else [path])
+    ]
+
+
+def _looks_like_store(folder: str) -> bool:
+    marked = any(os.path.exists(os.path.join(folder, mark)) for mark in _STORE_MARKS)
+    return marked or folder.rstrip("/").endswith(".zarr")
+
+
+def _in_folder(root: str) -> list[str]:
+    """Return the NetCDF files in a folder and below it, or the folder itself if it is a store."""
+    if _looks_like_store(root):
+        return [root]
+
+    def refuse(error: OSError) -> None:
+        raise BadInputError(f"{error.filename} can't be listed: {error.strerror}.")
+
+    found, visited = [], {os.path.realpath(root)}
+    for folder, folders, names in os.walk(root, onerror=refuse, followlinks=True):
+        below = []
+        for name in folders:
+            path = os.path.realpath(os.path.join(folder, name))
+            if not (name.startswith(".") or path in visited or _looks_like_store(path)):
+                visited.add(path)
+                below.append(name)
+        folders[:] = below
+        paths = (os.path.join(folder, name) for name in names if not name.startswith("."))
+        found += filter(_is_netcdf, paths)
+    return sorted(found, key=natural_key)
+
+
+def _is_netcdf(path: str) -> bool:
+    """Go by the name, or else by the first bytes: WRF's files have no suffix."""
+    if _NETCDF_NAME.fullmatch(path):
+        return True
+    if path.endswith(_UNFINISHED) or not os.path.isfile(path):
+        return False
+    try:
+        with open(path, "rb") as file:
+            return file.read(4) in _SIGNATURES
+    except OSError:
+        # It may be data, so it is reported and not passed over.
+        return True
+
+
+def _expand_url(url: str, remote: Remote) -> list[str]:
+    wildcard = _WILDCARD.search(url)
+    if kind_of(url) == "https" or (not wildcard and _NETCDF_NAME.fullmatch(url)):
+        return [url]
+    root = url[: wildcard.start()].rpartition("/")[0] if wildcard else url.rstrip("/")
+    if not wildcard and is_store(url, remote):
+        return [url]
+    try:
+        keys = [entry.key for entry in open_storage(root, remote).walk()]
+    except OSError as error:
+        raise BadInputError(f"{public(root)} can't be listed: {error}") from None
+    if wildcard:
+        pattern = url[len(root) + 1 :].split("/")
+        keys = [key for key in keys if _matches(key.split("/"), pattern)]
+    elif not keys and not url.endswith("/"):
+        return [url]
+    else:
+        keys = [key for key in keys if _NETCDF_NAME.fullmatch(key) and "/." not in f"/{key}"]
+    return [f"{root}/{key}" for key in sorted(keys, key=natural_key)]
+
+
+def _matches(names: Sequence[str], pattern: Sequence[str]) -> bool:
+    if not (names and pattern):
+        return not (names or pattern)
+    if pattern[0] == "**":
+        rest = pattern[1:] or ["*"]
+        return any(_matches(names[skipped:], rest) for skipped in range(len(names)))
+    return fnmatch.fnmatchcase(names[0], pattern[0]) and _matches(names[1:], pattern[1:])
+
+
+def _read_list(path: str) -> list[str]:
+    try:
+        with open(os.path.expanduser(path), "rb") as file:
+            data = file.read(_LONGEST_LIST_BYTES + 1)
+    except OSError as error:
+        raise BadInputError(f"The list {path} can't be read: {error.strerror}.") from None
+    text = _decoded(data)
+    if len(data) > _LONGEST_LIST_BYTES or "\0" in text or data.startswith(_SIGNATURES):
+        raise BadInputError(f"{path} is not a list of inputs. It should be text, one to a line.")
+    lines = (line.strip().strip("\ufeff\x1a") for line in re.split(r"[\r\n]", text))
+    folder = os.path.dirname(path)
+    items = [_located(line, folder) for line in lines if line and not line.startswith("#")]
+    if not items:
+        raise BadInputError(f"The list {path} is empty.")
+    return items
+
+
+def _decoded(data: bytes) -> str:
+    for mark, encoding in _BYTE_ORDER_MARKS.items():
+        if data.startswith(mark):
+            return data.decode(encoding, "replace")
+    if b"\0" in data[:2]:
+        return data.decode("utf-16-be" if data[0] == 0 else "utf-16-le", "replace")
+    return data.decode("utf-8-sig", "surrogateescape")
+
+
+def _located(line: str, folder: str) -> str:
+    """Return the spelling of a line that exists: from here, or else from the list's folder."""
+    if len(line) > 2 and line[0] == line[-1] and line[0] in "\"'":
+        line = line[1:-1]
+    if is_url(line):
+        return line
+    for base in dict.fromkeys(("", folder)):
+        for spelling in _spellings(line):
+            path = os.path.join(base, spelling)
+            if os.path.lexists(path) or (
+                _WILDCARD.search(path) and glob.glob(path, recursive=True)
+            ):
+                return path
+    return line
+
+
+def _spellings(line: str) -> Iterator[str]:
+    """Yield what a path may have been before an editor or Windows saved it."""
+    western = line.encode("utf-8", "surrogateescape").decode("cp1252", "replace")
+    for text in (line, western, line.replace("\\", "/")):
+        yield from (text, unicodedata.normalize("NFC", text), unicodedata.normalize("NFD", text))

@@ -1,0 +1,138 @@
+"""Work out what an append changes. The pipeline writes it."""
+
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
+from functools import partial
+
+from nc2zarr.errors import BadInputError, RefusedError
+from nc2zarr.model.events import Listener, Notice, ignore
+from nc2zarr.model.schema import SourceFile
+from nc2zarr.model.sizes import counted
+from nc2zarr.options.reading import Reading
+from nc2zarr.options.request import Request
+from nc2zarr.options.running import Remote
+from nc2zarr.sources.base import Source
+from nc2zarr.sources.combine.join import join
+from nc2zarr.sources.edits.edited import opener, replacing
+from nc2zarr.sources.edits.keep_bits import bits_by_variable
+from nc2zarr.sources.edits.labels import label_candidates
+from nc2zarr.sources.edits.select import select_indices
+from nc2zarr.sources.edits.steps import after_joining, before_joining
+from nc2zarr.sources.listing import expand
+from nc2zarr.sources.netcdf.file import InputFile
+from nc2zarr.sources.zarr import ZarrSource
+from nc2zarr.storage.base import Storage
+from nc2zarr.storage.open import local_path
+from nc2zarr.workflows.change import Change
+from nc2zarr.workflows.derive import (
+    before_append,
+    needed_inputs,
+    reading_for,
+    recomputed,
+    with_derived,
+)
+from nc2zarr.workflows.inputs import files_of, open_each, with_files
+
+_REMOTE_LOOKUPS = 32
+
+
+def prepare_append(
+    storage: Storage, inputs: Sequence[str], request: Request, listen: Listener
+) -> Change | None:
+    """Return what the inputs add to a finished store, or None if it holds them already."""
+    store = ZarrSource(storage)
+    reading = reading_for(request)
+    locations = expand(inputs, request.remote)
+    unknown = _unknown(locations, _known_files(store), reading.subset, request.remote)
+    if skipped := len(locations) - len(unknown):
+        listen(
+            Notice(f"Not opened, since the store has them unchanged: {counted(skipped, 'file')}.")
+        )
+    opened = open_each(unknown, reading, request.remote, listen)
+    if not opened:
+        return None
+    sources, rest = before_joining(opened, reading, needed_inputs(request, store), store.schema)
+    sources = [before_append(select_indices(item, rest.select), store, request) for item in sources]
+    files = files_of(opened, reading.subset)
+    change = _change(store, sources, files, replace(rest, select={}), listen) if sources else None
+    return change and with_derived(change, request, str(storage), listen, store=store)
+
+
+def append_change(
+    store: ZarrSource, new: Source, reading: Reading, listen: Listener
+) -> Change | None:
+    """Return what one source adds to a store, in the store's encoding, or None if nothing.
+
+    Of `reading`, only what concerns joining applies: the source is taken as it is.
+    """
+    return _change(store, [new], new.files, replace(reading, select={}), listen)
+
+
+def _change(
+    store: ZarrSource,
+    sources: Sequence[Source],
+    files: Sequence[SourceFile],
+    reading: Reading,
+    listen: Listener,
+) -> Change | None:
+    _check_order_is_known(store, files, reading)
+    stored = replacing(store, dict.fromkeys(recomputed(store)))
+    joined, windows = join(sources, reading, listen, (stored, str(store.storage)))
+    for name in bits_by_variable(joined.schema, reading.keep_bits).keys() & store.arrays.keys():
+        raise RefusedError(
+            f"--keep-bits: {store.storage} has '{name}' with more bits than that, and an append "
+            "follows the store. Leave the flag out, or convert all the files again."
+        )
+    if not windows:
+        return None
+    # Only a variable that is new to the store can take an encoding from the options.
+    edited = after_joining(joined, reading, ignore)
+    added = joined.schema.variables.keys() - store.arrays.keys()
+    source = replacing(joined, {n: (edited.schema.variables[n], opener(edited, n)) for n in added})
+    known = {file.name: file for file in (*_known_files(store), *files)}
+    return Change(with_files(source, list(known.values())), windows)
+
+
+def _known_files(store: ZarrSource) -> Sequence[SourceFile]:
+    return store.manifest.sources if store.manifest else ()
+
+
+def _unknown(
+    locations: Sequence[str], known: Sequence[SourceFile], subset: str, remote: Remote
+) -> list[str]:
+    """Return the inputs that the manifest does not know by name, size and time."""
+    whole = {
+        (file.name, file.size, file.modified_ns) for file in known if file.subset in ("", subset)
+    }
+    if not whole:
+        return list(locations)
+    identify = partial(_identity, remote=remote)
+    if all(map(local_path, locations)):
+        identities = list(map(identify, locations))
+    else:
+        with ThreadPoolExecutor(_REMOTE_LOOKUPS) as pool:
+            identities = list(pool.map(identify, locations))
+    return [item for item, found in zip(locations, identities, strict=True) if found not in whole]
+
+
+def _identity(location: str, remote: Remote) -> tuple[str, int, int] | None:
+    try:
+        file = InputFile.find(location, remote)
+    except BadInputError:
+        # It is reported when it is opened, together with the other bad files.
+        return None
+    # A web server that gives no time can't show that a file is unchanged.
+    return (file.name, file.size, file.modified_ns) if file.modified_ns else None
+
+
+def _check_order_is_known(store: ZarrSource, files: Sequence[SourceFile], reading: Reading) -> None:
+    """Without labels, only its name shows that a file was appended before."""
+    labelled = {dim for _, dim in label_candidates(store.schema)}
+    if reading.concat_dim is None or reading.concat_dim in labelled:
+        return
+    for name in sorted({file.name for file in files} & {file.name for file in _known_files(store)}):
+        raise BadInputError(
+            f"{name} has changed since it went into {store.storage}, and no coordinate of "
+            f"'{reading.concat_dim}' tells which of its steps are new. Convert all the files again."
+        )
