@@ -74,7 +74,7 @@ def summary_lines(plan: Plan) -> list[str]:
     return lines + [f"  {note}" for note in plan.notes]
 
 
-def _read(plan: Plan, variable: VariablePlan, pattern: str) -> str:
+def read_summary(plan: Plan, variable: VariablePlan, pattern: str) -> str:
     requests, nbytes, seconds = predict(variable, pattern, plan.fs)
     fetched = f"{counted(round(requests), 'request')}, {format_size(nbytes)}"
     return f"{format_duration(seconds)} ({fetched})"
@@ -98,7 +98,7 @@ def _facts(plan: Plan, variable: VariablePlan) -> list[tuple[str, str]]:
         ("memory", f"{format_size(variable.memory)} a task, of {format_size(plan.max_memory)}"),
         ("writing", _passes(variable)),
         *(("stage", f"chunks of {_tile(variable, stage.chunks)}") for stage in variable.stages),
-        *((label, _read(plan, variable, pattern)) for pattern, label in _READS.items()),
+        *((label, read_summary(plan, variable, pattern)) for pattern, label in _READS.items()),
         *(("" if n else "why", reason) for n, reason in enumerate(variable.reasons)),
     ]
 

@@ -36,10 +36,11 @@ class RegionGrid:
     def __iter__(self) -> Iterator[Box]:
         if not self.box.size:
             return
-        for ranges in itertools.product(*map(self._ranges, range(len(self.parts)))):
+        for ranges in itertools.product(*map(self.ranges, range(len(self.parts)))):
             yield Box(tuple(low for low, _ in ranges), tuple(high for _, high in ranges))
 
-    def _ranges(self, axis: int) -> list[tuple[int, int]]:
+    def ranges(self, axis: int) -> list[tuple[int, int]]:
+        """Return where each run starts and stops along an axis."""
         units, parts = grid_shape(self.box.shape, self.unit)[axis], self.parts[axis]
         start, stop, step = self.box.start[axis], self.box.stop[axis], self.unit[axis]
         edges = [min(start + part * units // parts * step, stop) for part in range(parts + 1)]

@@ -46,6 +46,11 @@ def _planner(wish: Wish, site: Site) -> Planner:
     return chunks_for_reading
 
 
+def is_negotiable(wish: Wish, site: Site) -> bool:
+    """Tell whether the chunks come from the cost model, so that nearby ones would do as well."""
+    return _planner(wish, site) is chunks_for_reading
+
+
 def _shrunk(wish: Wish, chunks: Shape) -> Shape:
     """Cut a chunk into the fewest equal pieces that fit, along its first axes."""
     for axis, length in enumerate(chunks):

@@ -27,7 +27,8 @@ class FileSystem:
     """Times are seconds as a zarr-python reader feels them, and sizes are before compression.
 
     `latency` is for each request, with the reader's concurrency counted in. `least_file` is the
-    size that a stored object should reach, or 0 where small files do no harm.
+    size that a stored object should reach, or 0 where small files do no harm. `upload_buffer`
+    is the most that a shard holds in memory while it is written.
     """
 
     name: str
@@ -37,6 +38,7 @@ class FileSystem:
     throughput: float
     least_chunk: int
     least_file: int
+    upload_buffer: int = 0
 
 
 FILE_SYSTEMS = {
@@ -47,7 +49,7 @@ FILE_SYSTEMS = {
         # Twice the 16 MiB block, so that a file fills one after compression.
         FileSystem("gpfs", "GPFS", 2e-3, 1e-3, 1.2e9, 256 * KIB, 32 * MIB),
         FileSystem("lustre", "Lustre", 2e-3, 1.5e-3, 1.0e9, 256 * KIB, 32 * MIB),
-        FileSystem("object", "an object store", 3e-2, 4e-3, 4e8, 512 * KIB, 16 * MIB),
+        FileSystem("object", "an object store", 3e-2, 4e-3, 4e8, 512 * KIB, 16 * MIB, 40 * MIB),
     )
 }
 

@@ -11,10 +11,10 @@ from typing import Any
 import numpy as np
 
 from nc2zarr.model.box import Box, Shape, ceil_div, grid_shape, slab
-from nc2zarr.model.plan import Pass
+from nc2zarr.model.plan import Pass, RegionGrid
 from nc2zarr.model.sizes import KIB, MIB
 from nc2zarr.planners.cost import Lengths
-from nc2zarr.planners.regions import cut_regions
+from nc2zarr.planners.regions import BALANCE, busiest_share, cut_regions
 from nc2zarr.planners.search import Search, divisors, ladder
 from nc2zarr.planners.wishes import Site
 
@@ -99,7 +99,7 @@ def _block_lengths(copy: Copy, axis: int) -> list[int]:
     chunk, size = copy.chunks[axis], copy.shape[axis]
     step = (copy.shards or copy.chunks)[axis]
     steps = ceil_div(size, step)
-    counts = {ceil_div(steps, parts) for parts in (*ladder(steps), 5, 7)}
+    counts = {ceil_div(steps, parts) for parts in ladder(steps)} | set(ladder(steps)[:8])
     if copy.source_chunks:
         aligned = math.lcm(step, copy.source_chunks[axis]) // step
         counts.add(min(aligned, steps))
@@ -107,9 +107,32 @@ def _block_lengths(copy: Copy, axis: int) -> list[int]:
     return [*within, *(count * step for count in counts)]
 
 
-def _parallel(memory: Any, site: Site) -> Any:
-    """Return how many tasks of a size one process can run."""
-    return np.clip(site.memory // memory, 1, site.threads)
+def _held_bytes(copy: Copy, block: Lengths, site: Site) -> Any:
+    """Return what a task holds, however many threads it has: its block and its open shards."""
+    held = math.prod(block) * copy.itemsize
+    if not copy.shards or not site.system.upload_buffer:
+        return held
+    touched = math.prod(map(ceil_div, block, copy.shards))
+    # Shards that lie inside a block are finished one by one. The others wait for the next block.
+    is_inside = math.prod(map(np.greater_equal, block, copy.shards))
+    buffer = min(math.prod(copy.shards) * copy.itemsize, site.system.upload_buffer)
+    return held + np.where(is_inside, 1, touched) * buffer
+
+
+def _elapsed(copy: Copy, block: Lengths, decodes: Any, site: Site) -> Any:
+    """Return a figure in proportion to the time that a copy takes in these blocks."""
+    unit = tuple(map(np.maximum, block, copy.shards or copy.chunks))
+    memory = _held_bytes(copy, block, site) + copy.thread_bytes
+    # A copy that is one region is one task, whose threads share its block.
+    is_alone = math.prod(map(ceil_div, copy.shape, unit)) == 1
+    parallel = np.where(is_alone, site.threads, np.clip(site.memory // memory, 1, site.threads))
+    busiest = busiest_share(copy.shape, unit, copy.itemsize, site.workers)
+    if copy.source_chunks and not copy.from_stage:
+        # Following the source's chunks comes before balance, which only breaks near-ties.
+        waiting = np.where(busiest > BALANCE, 1.01, 1)
+    else:
+        waiting = np.where(busiest > BALANCE, 1.25 * busiest, 1)
+    return copy.seconds(block, decodes) * waiting / parallel
 
 
 def choose_block(copy: Copy, site: Site) -> Shape:
@@ -121,31 +144,31 @@ def choose_block(copy: Copy, site: Site) -> Shape:
         search.along(axis, (copy.decodes_along(axis, length) for length in lengths))
         for axis, lengths in enumerate(search.options)
     )
-    memory = math.prod(search.lengths) * copy.itemsize + copy.thread_bytes
-    # A block that is the whole copy is one task, whose threads share it.
-    is_alone = math.prod(map(ceil_div, copy.shape, search.lengths)) == 1
-    parallel = np.where(is_alone, site.threads, _parallel(memory, site))
-    seconds = copy.seconds(search.lengths, decodes) / parallel
-    return search.best(np.maximum(memory, site.memory), seconds, memory)
+    memory = _held_bytes(copy, search.lengths, site) + copy.thread_bytes
+    elapsed = _elapsed(copy, search.lengths, decodes, site)
+    return search.best(np.maximum(memory, site.memory), elapsed, memory)
 
 
-def plan_pass(copy: Copy, site: Site) -> Pass:
+def _batched(copy: Copy, block: Shape, regions: RegionGrid, site: Site) -> Shape:
+    """Read small blocks several at a time, as far as a region goes."""
+    if block != regions.unit or len(regions) == math.prod(grid_shape(copy.shape, block)):
+        return block
+    spare = site.memory // site.threads - copy.thread_bytes - int(_held_bytes(copy, block, site))
+    region = grid_shape(copy.shape, regions.parts)
+    return slab(region, block, min(_WORTHWHILE_BLOCK, spare) // copy.itemsize)
+
+
+def plan_pass(copy: Copy, site: Site) -> tuple[Pass, float]:
+    """Return a pass, and a figure in proportion to its time."""
     block = choose_block(copy, site)
-    unit = tuple(map(max, block, copy.shards or block))
-    decodes = copy.decodes(block)
+    unit, decodes = tuple(map(max, block, copy.shards or block)), copy.decodes(block)
     regions = cut_regions(copy.box, unit, copy.chunks, copy.itemsize, site.workers)
-    if unit == block and len(regions) < math.prod(grid_shape(copy.shape, block)):
-        # Small blocks are read several at a time, as far as the region goes.
-        spare = site.memory // site.threads - copy.thread_bytes
-        region = grid_shape(copy.shape, regions.parts)
-        block = slab(region, block, min(_WORTHWHILE_BLOCK, spare) // copy.itemsize)
-    held = math.prod(block) * copy.itemsize
-    threads = min(site.threads // max(len(regions), 1), (site.memory - held) // copy.thread_bytes)
-    memory = held + max(threads, 1) * copy.thread_bytes
-    return Pass(copy.chunks, copy.shards, block, regions, memory, decodes)
-
-
-def pass_seconds(copy: Copy, planned: Pass, site: Site) -> float:
-    """Return the time that one process needs for a pass."""
-    parallel = site.threads if len(planned.regions) == 1 else _parallel(planned.memory, site)
-    return float(copy.seconds(planned.block, planned.decodes) / parallel)
+    elapsed = float(_elapsed(copy, tuple(map(float, block)), decodes, site))
+    block = _batched(copy, block, regions, site)
+    held = int(_held_bytes(copy, block, site))
+    # With fewer regions than threads, a task takes several threads, as far as memory goes.
+    chunks = math.prod(grid_shape(tuple(map(min, block, copy.shape)), copy.chunks))
+    room = (site.memory - held) // copy.thread_bytes
+    threads = max(min(site.threads // max(len(regions), 1), room, chunks), 1)
+    memory = held + threads * copy.thread_bytes
+    return Pass(copy.chunks, copy.shards, block, regions, memory, decodes), elapsed

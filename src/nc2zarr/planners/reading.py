@@ -11,7 +11,6 @@ from nc2zarr.model.sizes import MIB, format_size
 from nc2zarr.planners import cost
 from nc2zarr.planners.axes import INNER
 from nc2zarr.planners.passes import SHORT_RUN, SMALL_BLOCK
-from nc2zarr.planners.regions import is_lopsided
 from nc2zarr.planners.search import Search, divisors, ladder, spaced
 from nc2zarr.planners.wishes import BALANCED, Site, Wish
 
@@ -19,8 +18,10 @@ BALANCED_CHUNK = 2 * MIB
 LARGEST_CHUNK = 16 * MIB
 # Many who ask for maps read one level at a time, so that read counts a little too.
 _LAYERS_PER_MAP = 0.5
-# How much dearer reads may be for chunks that let the workers share the writing evenly.
-_PRICE_OF_BALANCE = 1.2
+# Between layouts that are about as good for what was asked, other reads decide.
+_SAY_OF_OTHER_READS = 0.1
+# Two kinds of read run across space, so the one along time counts twice.
+_BALANCED_READS = ("map", "layer", "timeseries", "timeseries", "box", "point", "whole")
 
 
 class Bounds(NamedTuple):
@@ -105,15 +106,15 @@ def _block_room(wish: Wish, site: Site, bounds: Bounds) -> float:
 
 def _reading_cost(wish: Wish, site: Site, search: Search) -> Any:
     def seconds(pattern: str) -> Any:
-        read = cost.read_shape(pattern, wish.extent, wish.roles)
-        chunks = search.lengths
+        read, chunks = cost.read_shape(pattern, wish.extent, wish.roles), search.lengths
         return cost.read_cost(read, wish.extent, chunks, None, wish.itemsize, site.fs).seconds
 
     if (access := wish.access or BALANCED) == BALANCED:
-        return math.prod(map(seconds, cost.PATTERNS)) ** (1 / len(cost.PATTERNS))
+        return sum(np.log(seconds(pattern)) for pattern in _BALANCED_READS)
     weights = dict(access)
     weights["layer"] = weights.get("map", 0) * _LAYERS_PER_MAP
-    return sum(weight * seconds(pattern) for pattern, weight in weights.items() if weight)
+    asked = sum(weight * seconds(pattern) for pattern, weight in weights.items() if weight)
+    return asked * (seconds("box") * seconds("whole")) ** _SAY_OF_OTHER_READS
 
 
 def chunks_for_reading(wish: Wish, site: Site) -> tuple[Shape, str]:
@@ -124,22 +125,18 @@ def chunks_for_reading(wish: Wish, site: Site) -> tuple[Shape, str]:
     is_balanced = (wish.access or BALANCED) == BALANCED
     search = Search(_lengths(wish, axis) for axis in range(len(wish.extent)))
     nbytes = math.prod(search.lengths) * wish.itemsize
-    unit, overflow = search.lengths, 1.0
-    if is_balanced:
-        unit = tuple(_one_pass_block(wish, search))
-        overflow = math.prod(unit) * wish.itemsize / _block_room(wish, site, bounds)
+    block_bytes = math.prod(_one_pass_block(wish, search)) * wish.itemsize if is_balanced else 0
     torn = sum(
         length < size
         for length, size, role in zip(search.lengths, wish.extent, wish.roles, strict=True)
         if role == INNER
     )
-    lopsided = is_lopsided(wish.extent, unit, wish.itemsize, site.workers)
     chunks = search.best(
         np.maximum(nbytes, bounds.most),
         torn,
-        np.maximum(overflow, 1),
+        np.maximum(block_bytes, _block_room(wish, site, bounds)),
         -np.minimum(nbytes, bounds.least),
-        _reading_cost(wish, site, search) * np.where(lopsided, _PRICE_OF_BALANCE, 1),
+        _reading_cost(wish, site, search),
     )
     return chunks, _reason(wish, site, bounds)
 

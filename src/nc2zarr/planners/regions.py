@@ -19,7 +19,7 @@ BALANCE = 1.05
 # crash past either of the second.
 _LEAST_BYTES, _LEAST_CHUNKS = 8 * MIB, 64
 _MOST_BYTES, _MOST_CHUNKS = 2 * GIB, 20_000
-_LARGE_SHARE = 128 * MIB
+_LARGE_SHARE = 64 * MIB
 _MOST_SIMULATED = 5_000
 
 
@@ -32,14 +32,17 @@ def cut_regions(box: Box, unit: Shape, chunks: Shape, itemsize: int, workers: in
     return RegionGrid(box, unit, tuple(max(parts, 1) for parts in grid_shape(box.shape, tile)))
 
 
-def is_lopsided(shape: Shape, unit: Lengths, itemsize: int, workers: int) -> Any:
-    """Tell whether regions of these units could leave large data badly shared."""
+def busiest_share(shape: Shape, unit: Lengths, itemsize: int, workers: int) -> Any:
+    """Return a bound on the busiest worker's load over the mean. On small data it is 1."""
     share = math.prod(shape) / workers
     if workers == 1 or share * itemsize < _LARGE_SHARE:
-        return False
+        return 1.0
     units = math.prod(map(ceil_div, shape, unit))
-    items = math.prod(map(np.minimum, map(float, shape), unit))
-    return ceil_div(units, workers) * items > BALANCE * share
+    return ceil_div(units, workers) * math.prod(map(np.minimum, map(float, shape), unit)) / share
+
+
+def is_lopsided(shape: Shape, unit: Lengths, itemsize: int, workers: int) -> Any:
+    return busiest_share(shape, unit, itemsize, workers) > BALANCE
 
 
 def imbalance(regions: RegionGrid, workers: int) -> float:

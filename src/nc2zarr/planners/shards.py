@@ -1,13 +1,12 @@
 """Pack chunks into shards, where the file system or the user wants fewer files."""
 
 import math
-from collections.abc import Callable
 
 import numpy as np
 
 from nc2zarr.errors import RefusedError
 from nc2zarr.model.box import Shape, ceil_div, grid_shape, slab
-from nc2zarr.model.sizes import MIB, counted, format_size
+from nc2zarr.model.sizes import MIB
 from nc2zarr.planners import cost
 from nc2zarr.planners.regions import is_lopsided
 from nc2zarr.planners.search import Search, divisors, ladder
@@ -29,7 +28,7 @@ def _given_shards(wish: Wish, chunks: Shape) -> Shape:
             lower = max(named // chunk, 1) * chunk
             raise RefusedError(
                 f"A shard must hold whole chunks, but {named} is not a multiple of {chunk}, the "
-                f"chunk's length along '{dim}'. Try --shards {dim}={lower} or {dim}={lower + chunk}."
+                f"chunk's length along '{dim}'. Try --shards {dim}={lower} or {lower + chunk}."
             )
         unit.append(whole if named == size else named or chunk)
         room.append(unit[-1] if named else whole)
@@ -46,7 +45,7 @@ def _given_shards(wish: Wish, chunks: Shape) -> Shape:
 def _counts(chunks: int, block: int) -> set[int]:
     """Return how many chunks a shard may span on an axis, so that it nests with a block."""
     blocks = ceil_div(chunks, block)
-    spans = {*ladder(blocks), *range(1, min(blocks, 8))}
+    spans = {*ladder(blocks), *range(1, min(blocks, 32))}
     even = {ceil_div(blocks, ceil_div(blocks, span)) for span in spans}
     return {*divisors(block), *(min(block * span, chunks) for span in even)}
 
@@ -68,34 +67,35 @@ def _packed_shards(wish: Wish, site: Site, chunks: Shape, block: Shape, least: i
         np.maximum(math.prod(search.lengths) / math.prod(chunks), _MOST_PACKED),
         -np.minimum(mean_bytes, least),
         np.maximum(mean_bytes, 3 * least),
+        # Where neither of shard and block holds the other, many shards are open at once.
+        math.prod(unit) / np.maximum(math.prod(search.lengths), float(math.prod(block))),
         is_lopsided(wish.extent, unit, wish.itemsize, site.workers),
-        # A task holds a shard open from its first chunk to its last.
-        np.maximum(math.prod(unit) / math.prod(search.lengths), 1)
-        * (math.prod(unit) > math.prod(block)),
         last < least / 2,
         # An append rewrites the last shards along time.
         0 if wish.time_axis is None else search.lengths[wish.time_axis],
         mean_bytes,
+        *search.lengths,
     )
 
 
-def choose_shards(
-    wish: Wish, site: Site, chunks: Shape, block: Callable[[], Shape]
-) -> tuple[Shape | None, str]:
-    """`block` finds what a task would read at once without shards."""
-    if any(wish.named_shards):
-        return _given_shards(wish, chunks), "The shards are as --shards gives them."
+def _least_shard(wish: Wish, site: Site, chunks: Shape) -> tuple[int, str]:
+    """Return the size that shards should reach, or 0 if none are needed, and why."""
     count = math.prod(grid_shape(wish.extent, chunks))
     if wish.shards == "none" or wish.access == WRITE or count == 1:
-        return None, ""
-    least, why = site.system.least_file, f"{site.system.title} wants few, large files"
+        return 0, ""
+    least = site.system.least_file
     if count > cost.MOST_FILES:
-        least = max(least, min(wish.nbytes // cost.MOST_FILES + 1, cost.LARGEST_SHARD))
-        why = why if site.system.least_file else f"{count:,} files would be too many"
-    elif wish.bytes_of(chunks) >= least:
-        return None, ""
-    shards = _packed_shards(wish, site, chunks, block(), max(least, _LEAST_SHARD))
-    if shards == chunks:
-        return None, ""
-    packed = counted(math.prod(grid_shape(shards, chunks)), "chunk")
-    return shards, f"A shard packs {packed} ({format_size(wish.bytes_of(shards))}): {why}."
+        few = min(ceil_div(wish.nbytes, cost.MOST_FILES), cost.LARGEST_SHARD)
+        return max(least, few, _LEAST_SHARD), "one file for each chunk would be too many"
+    if wish.bytes_of(chunks) >= least:
+        return 0, ""
+    return least, f"{site.system.title} wants few, large files"
+
+
+def choose_shards(wish: Wish, site: Site, chunks: Shape, block: Shape) -> tuple[Shape | None, str]:
+    """`block` is what a task would read at once without shards."""
+    if any(wish.named_shards):
+        return _given_shards(wish, chunks), "The shards are as --shards gives them."
+    least, why = _least_shard(wish, site, chunks)
+    shards = _packed_shards(wish, site, chunks, block, least) if least else chunks
+    return (None, "") if shards == chunks else (shards, f"Chunks are packed in shards: {why}.")

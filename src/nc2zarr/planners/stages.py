@@ -19,7 +19,7 @@ from typing import NamedTuple
 from nc2zarr.model.box import Box, Shape, slab
 from nc2zarr.model.plan import Pass
 from nc2zarr.model.sizes import KIB, MIB
-from nc2zarr.planners.passes import SHORT_RUN, SMALL_BLOCK, Copy, pass_seconds, plan_pass
+from nc2zarr.planners.passes import SHORT_RUN, SMALL_BLOCK, Copy, plan_pass
 from nc2zarr.planners.search import divisors
 from nc2zarr.planners.wishes import Site
 
@@ -55,14 +55,15 @@ def _algorithm() -> ModuleType:
 def _regular(length: int, before: int, after: int, size: int) -> int:
     """Shorten an intermediate length, by at most half, until it nests with its neighbours."""
 
-    def misfits(n: int) -> int:
-        return sum(
-            other < size and bool(max(n, other) % min(n, other)) for other in (before, after)
+    def faults(n: int) -> tuple[int, bool, int]:
+        misfits = sum(
+            max(n, other) % min(n, other) > 0 for other in (before, after) if other < size
         )
+        return misfits, -size % n > size // 50, -n  # the second: it pads the axis by over 2%
 
     multiples = (length // other * other for other in (before, after))
-    close = {length, *multiples, *divisors(before), *divisors(after)}
-    return min((n for n in close if length / 2 <= n <= length), key=lambda n: (misfits(n), -n))
+    close = {length, *multiples, *divisors(before), *divisors(after), *divisors(size)}
+    return min((n for n in close if length / 2 <= n <= length), key=faults)
 
 
 def _halved(chunks: Shape, most: int) -> Shape:
@@ -94,7 +95,8 @@ def _proposals(copy: Copy, site: Site) -> Iterator[tuple[Shape, ...]]:
             except (AssertionError, ValueError):  # its ways to say that it found no plan
                 continue
             chain = [source]
-            for _, between, after in stages:
+            afters = [*(after for _, _, after in stages[:-1]), target]
+            for (_, between, _), after in zip(stages, afters, strict=True):
                 regular = tuple(map(_regular, between, chain[-1], after, shape))
                 chain.append(_halved(regular, _LARGEST_STAGE_CHUNK // itemsize))
             if all(math.prod(chunks) * itemsize >= LEAST_STAGE_CHUNK for chunks in chain[1:]):
@@ -108,10 +110,9 @@ def _route(copy: Copy, chain: tuple[Shape, ...], shape: Shape, site: Site) -> Ro
         copies[0] = dataclasses.replace(copies[0], source_chunks=chunks, from_stage=True)
         box = copies[0].box.widened(chunks).overlap(Box.whole(shape))
         copies.insert(0, Copy(box, copy.itemsize, copy.source_chunks, chunks, to_stage=True))
-    passes = tuple(plan_pass(step, site) for step in copies)
-    if any(step.memory > site.memory for step in passes):
-        return Route(math.inf, passes)
-    return Route(sum(map(pass_seconds, copies, passes, [site] * len(passes))), passes)
+    passes, times = zip(*(plan_pass(step, site) for step in copies), strict=True)
+    fits = all(step.memory <= site.memory for step in passes)
+    return Route(sum(times) if fits else math.inf, passes)
 
 
 def choose_route(copy: Copy, shape: Shape, site: Site, may_stage: bool) -> tuple[Pass, ...]:
@@ -123,6 +124,6 @@ def choose_route(copy: Copy, shape: Shape, site: Site, may_stage: bool) -> tuple
     if direct.seconds <= copy.staging_floor() / site.threads:
         return direct.passes
     staged = (_route(copy, chain, shape, site) for chain in dict.fromkeys(_proposals(copy, site)))
-    best = min(direct, *staged, direct, key=lambda route: route.seconds)
+    best = min([direct, *staged], key=lambda route: route.seconds)
     has_room = nbytes * (len(best.passes) - 1) <= site.scratch_space
     return best.passes if has_room or direct.seconds > _PATIENCE * best.seconds else direct.passes

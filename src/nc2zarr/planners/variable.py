@@ -3,12 +3,17 @@
 from nc2zarr.model.box import Box, Shape
 from nc2zarr.model.codec import Codec
 from nc2zarr.model.plan import Pass, VariablePlan
-from nc2zarr.model.sizes import counted, format_shape, format_size
-from nc2zarr.planners.chunks import check_limit, choose_chunks
+from nc2zarr.model.sizes import MIB, counted, format_shape, format_size
+from nc2zarr.planners.balance import evened
+from nc2zarr.planners.chunks import check_limit, choose_chunks, is_negotiable
 from nc2zarr.planners.passes import Copy, choose_block
 from nc2zarr.planners.shards import choose_shards
 from nc2zarr.planners.stages import choose_route
 from nc2zarr.planners.wishes import BALANCED, Site, Wish
+
+# Shards are fitted to the block only if that is settled: not if stages may replace it, and not if
+# it hangs on how much memory happens to be free.
+_MOSTLY_ONCE, _ROOMY_BLOCK = 1.5, 256 * MIB
 
 
 def _grids(wish: Wish, site: Site) -> tuple[Shape, Shape | None, list[str]]:
@@ -17,8 +22,16 @@ def _grids(wish: Wish, site: Site) -> tuple[Shape, Shape | None, list[str]]:
         return wish.fixed.chunks, wish.fixed.shards, ["Its chunks and shards are already settled."]
     chunks, why_chunks = choose_chunks(wish, site)
     copy = Copy(Box.whole(wish.extent), wish.itemsize, wish.source_chunks, chunks)
-    shards, why_shards = choose_shards(wish, site, chunks, lambda: choose_block(copy, site))
+    block = choose_block(copy, site)
+    if copy.decodes(block) > _MOSTLY_ONCE or wish.bytes_of(block) > _ROOMY_BLOCK:
+        block = chunks
+    shards, why_shards = choose_shards(wish, site, chunks, block)
     reasons = [why_chunks, why_shards]
+    if is_negotiable(wish, site):
+        even = evened(wish, site, chunks, shards, block)
+        if even != (chunks, shards):
+            chunks, shards = even
+            reasons.append(f"One length is nudged, so that {site.workers:,} workers share evenly.")
     if wish.extent != tuple(max(size, 1) for size in wish.shape):
         reasons.append(f"It is laid out for the {format_shape(wish.extent)} that it will grow to.")
     return chunks, shards, reasons

@@ -54,17 +54,17 @@ def _file_system(layout: Layout, destination: str) -> str:
     return machine.file_system(destination) if wanted == "auto" or only_stages else wanted
 
 
-def _is_in_process(request: Request) -> bool:
+def is_in_process(request: Request) -> bool:
     return isinstance(choose_venue(request.cluster, request.resources), Threads)
 
 
-def find_site(request: Request, destination: str) -> Site:
+def _find_site(request: Request, destination: str) -> Site:
     cores = machine.usable_cores()
     workers = request.resources.workers or cores
     return Site(
         _file_system(request.layout, destination),
         workers,
-        min(workers, cores) if _is_in_process(request) else 1,
+        min(workers, cores) if is_in_process(request) else 1,
         request.resources.max_memory or machine.default_memory(),
         machine.free_space(scratch_folder(request, destination)),
     )
@@ -95,7 +95,7 @@ def draft_plan(
     schema: Schema, request: Request, destination: str, fixed: Mapping[str, Fixed] | None = None
 ) -> Plan:
     """Return the plan for a request, whether or not this machine could run it."""
-    site, layout = find_site(request, destination), request.layout
+    site, layout = _find_site(request, destination), request.layout
     if layout.plan:
         plan = _from_file(layout.plan, schema, layout, site, fixed or {})
     else:

@@ -1,0 +1,100 @@
+"""`nc2zarr plan`"""
+
+import json
+from pathlib import Path
+
+import click
+
+from nc2zarr.cli.declare import nc2zarr_command
+from nc2zarr.cli.terminal import Terminal
+from nc2zarr.errors import RefusedError
+from nc2zarr.options.cluster import Cluster
+from nc2zarr.options.declare import texts
+from nc2zarr.options.derivation import Derivation
+from nc2zarr.options.layout import Layout
+from nc2zarr.options.previewing import Previewing
+from nc2zarr.options.reading import Reading
+from nc2zarr.options.request import Request
+from nc2zarr.options.running import Remote, Resources
+
+_IMAGE_FORMATS = ("png", "svg", "pdf")
+
+
+def _check_outputs(output: str | None, plot: str | None) -> None:
+    if plot and Path(plot).suffix[1:].lower() not in _IMAGE_FORMATS:
+        raise RefusedError(f"--plot: the name '{plot}' must end in .png, .svg or .pdf.")
+    for path in map(Path, filter(None, (output, plot))):
+        if path.is_dir() or not path.parent.is_dir():
+            raise RefusedError(f"Can't write {path}. Name a file in a folder that exists.")
+    # `plan -o a.nc b.nc` is an easy slip, and would cost a data file.
+    if output and Path(output).is_file():
+        with open(output, "rb") as file:
+            if file.read(64).lstrip()[:1] not in (b"", b"{"):
+                raise RefusedError(f"{output} exists and is not a plan. Give -o another name.")
+
+
+@nc2zarr_command(
+    "plan",
+    Previewing,
+    Layout,
+    Resources,
+    Reading,
+    Derivation,
+    Remote,
+    Cluster,
+    examples=[
+        "nc2zarr plan era5_t.nc --access timeseries",
+        "nc2zarr plan --shape time=8760,level=13,lat=128,lon=256 --workers 40 --fs gpfs",
+        "nc2zarr plan 'era5/*.nc' --access timeseries=3,map=1 -o plan.json --plot plan.png",
+    ],
+)
+@click.argument("inputs", nargs=-1, metavar="[INPUT]...", type=click.Path(readable=False))
+@click.option("-o", "--output", metavar="FILE", help="Save the plan, for convert --plan.")
+@click.option("--plot", metavar="FILE", help="Draw the grids and what each read touches.")
+def command(
+    terminal: Terminal,
+    previewing: Previewing,
+    layout: Layout,
+    resources: Resources,
+    reading: Reading,
+    derivation: Derivation,
+    remote: Remote,
+    cluster: Cluster,
+    inputs: tuple[str, ...],
+    output: str | None,
+    plot: str | None,
+) -> None:
+    """Show the chunks, shards and regions that convert would use, and why.
+
+    With no INPUT and no --shape, it plans for the NetCDF files in the current folder, or else for
+    a year of ERA5.
+    """
+    from nc2zarr.cli.plan_view import plan_document, show_plan
+    from nc2zarr.workflows.preview import preview
+
+    _check_outputs(output, plot)
+    if not inputs and not previewing.shape:
+        inputs = texts(terminal.settings.get("inputs", ()))
+    request = Request(reading, derivation, layout, resources, remote=remote, cluster=cluster)
+    result = preview(inputs, previewing, request, terminal.listen)
+    document = plan_document(result.plan)
+    if output:
+        Path(output).write_text(json.dumps(document, indent=2) + "\n")
+        terminal.note(f"Saved the plan in {output}.")
+    if plot:
+        from nc2zarr.cli.plan_plot import save_plot
+
+        save_plot(result.plan, plot)
+        terminal.note(f"Drew the plan in {plot}.")
+
+    def render() -> None:
+        if result.subject:
+            terminal.say(f"No input was given, so this is for {result.subject}.")
+        show_plan(terminal, result.plan)
+        if result.derived:
+            from nc2zarr.cli.derive_view import show_costs
+
+            show_costs(terminal, result.derived)
+
+    derived = [costs.to_json() for costs in result.derived]
+    terminal.result(document | {"subject": result.subject, "derived": derived}, render)

@@ -1,0 +1,107 @@
+"""Plan a conversion without running it: for inputs, for a bare shape, or for what is at hand."""
+
+import dataclasses
+import os
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from nc2zarr import machine
+from nc2zarr.errors import RefusedError
+from nc2zarr.executors.choose import planned_resources
+from nc2zarr.model.events import Listener
+from nc2zarr.model.plan import Plan
+from nc2zarr.model.schema import Schema, Variable
+from nc2zarr.model.sizes import counted
+from nc2zarr.options.previewing import Previewing
+from nc2zarr.options.reading import Reading
+from nc2zarr.options.request import Request
+from nc2zarr.planners.fit import misfit
+from nc2zarr.planners.saved import UNNAMED
+from nc2zarr.workflows.planning import draft_plan, is_in_process, obstacle
+
+if TYPE_CHECKING:
+    from nc2zarr.derived.cost import Costs
+
+_ERA5_YEAR = {"time": 8760, "level": 13, "lat": 721, "lon": 1440}
+_SUFFIXES = (".nc", ".nc4", ".nc3", ".cdf", ".netcdf")
+
+
+@dataclass(frozen=True)
+class Preview:
+    """`subject` says what was planned, where the user did not."""
+
+    plan: Plan
+    subject: str | None = None
+    derived: Sequence["Costs"] = ()
+
+
+def _bare_schema(shape: Mapping[str, int], dtype: str | None) -> Schema:
+    variable = Variable(UNNAMED, tuple(shape), tuple(shape.values()), np.dtype(dtype or "f4"))
+    return Schema({UNNAMED: variable})
+
+
+def _files_at_hand() -> list[str]:
+    names = (entry.name for entry in os.scandir() if entry.is_file())
+    found = (name for name in names if name.lower().endswith(_SUFFIXES) and name[0] != ".")
+    return [os.path.join(os.curdir, name) for name in sorted(found)]
+
+
+def _for_this_machine(plan: Plan, request: Request, store: str) -> Plan:
+    """A plan may be meant for a larger machine, so only a budget that was given is enforced."""
+    if request.resources.max_memory and (problem := misfit(plan)):
+        raise RefusedError(problem)
+    notes = list(plan.notes)
+    cores = machine.usable_cores()
+    if plan.workers > cores and is_in_process(request):
+        notes.append(
+            f"Planned for {plan.workers:,} workers. This machine has "
+            f"{counted(cores, 'usable core')}, so here {cores} would run at a time."
+        )
+    if problem := obstacle(plan, request, store):
+        if request.resources.scratch and not misfit(plan):
+            raise RefusedError(problem)
+        notes.append(f"On this machine, convert would refuse the plan. {problem}")
+    return dataclasses.replace(plan, notes=tuple(notes))
+
+
+def _read_schema(
+    inputs: Sequence[str], request: Request, store: str, listen: Listener
+) -> tuple[Schema, Sequence["Costs"]]:
+    from nc2zarr.workflows.change import Change
+    from nc2zarr.workflows.derive import needed_inputs, reading_for, strategy_costs, with_derived
+    from nc2zarr.workflows.inputs import open_inputs
+
+    keep = needed_inputs(request)
+    source = open_inputs(inputs, reading_for(request), request.remote, listen, keep=keep)
+    change = with_derived(Change(source), request, store, listen)
+    return change.source.schema, strategy_costs(source, request, store)
+
+
+def preview(
+    inputs: Sequence[str], previewing: Previewing, request: Request, listen: Listener
+) -> Preview:
+    shape, subject, destination = previewing.shape, None, previewing.destination
+    if shape and inputs:
+        raise RefusedError("Give either inputs or --shape, not both.")
+    if not shape and not inputs:
+        if inputs := _files_at_hand():
+            which = inputs[0] if len(inputs) == 1 else f"{inputs[0]} to {inputs[-1]}"
+            subject = f"the {counted(len(inputs), 'NetCDF file')} in this folder ({which})"
+        else:
+            shape, subject = _ERA5_YEAR, "a year of ERA5, since there is no NetCDF file here"
+    if inputs and previewing.dtype:
+        raise RefusedError("--dtype goes with --shape. An input's variables keep their own types.")
+    if shape and (request.reading != Reading() or request.derivation.derive):
+        raise RefusedError("Options that pick, edit or derive variables need an input file.")
+    store = destination if machine.is_url(destination) else os.path.join(destination, "store.zarr")
+    schema, derived = (
+        (_bare_schema(shape, previewing.dtype), ())
+        if shape
+        else _read_schema(inputs, request, store, listen)
+    )
+    resources = planned_resources(request.cluster, request.resources)
+    plan = draft_plan(schema, dataclasses.replace(request, resources=resources), store)
+    return Preview(_for_this_machine(plan, request, store), subject, derived)
