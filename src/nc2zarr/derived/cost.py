@@ -60,7 +60,7 @@ def compute_seconds(program: Program) -> float:
 def estimate(
     program: Program, computing: float, bandwidth: float, chunks: int, reads: float, share: float
 ) -> dict[str, Cost]:
-    """Cost `reads` queries that each keep a `share` of the `chunks`, at `bandwidth` bytes a second."""
+    """Cost `reads` queries that each keep a `share` of the `chunks`. `bandwidth` is in bytes/s."""
     derived = math.prod(program.shape) * len(program.results) * program.dtype.itemsize
     inputs = sum(math.prod(item.shape) * item.dtype.itemsize for item in program.inputs.values())
     one_pass, reading = inputs / bandwidth + computing, derived / bandwidth

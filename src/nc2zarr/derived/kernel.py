@@ -18,8 +18,8 @@ from nc2zarr.model.schema import Array, DType
 from nc2zarr.timing import timed
 
 # Smaller tiles fit a closer cache, but then threads queue for the interpreter between steps.
-TILE_VALUES = 128 * 1024
-_MOST_TILE_VALUES_ALIVE = 32 * TILE_VALUES
+TILE_VALUES = 256 * 1024
+_MOST_TILE_VALUES_ALIVE = 16 * TILE_VALUES
 
 # Fills an array with the stored values in a box of the named variable.
 Read = Callable[[str, Box, Array], None]
@@ -113,14 +113,22 @@ def _slots(program: Program, kept: Mapping[int, Array]) -> list[int]:
     last_use = {argument: at for at, s in enumerate(program.steps) for argument in s.arguments}
     slots: list[int] = []
     free: list[int] = []
-    fresh = itertools.count()
     for at, step in enumerate(program.steps):
-        is_view = step.operation in ("read", "constant", "table")
-        slots.append(-1 if is_view else free.pop() if free else next(fresh))
-        for argument in set(step.arguments):
-            if last_use[argument] == at and argument not in kept and slots[argument] >= 0:
-                free.append(slots[argument])
+        spent = {a for a in step.arguments if last_use[a] == at and a not in kept and slots[a] >= 0}
+        reusable = [slots[a] for a in spent if _can_overwrite(program, at, a)]
+        if not step.arguments:
+            slots.append(-1)
+        else:
+            slots.append((reusable or free or [max(slots, default=-1) + 1]).pop())
+        free += [slots[a] for a in spent if slots[a] != slots[at]]
     return slots
+
+
+def _can_overwrite(program: Program, at: int, argument: int) -> bool:
+    """Whether a step can work in place, which keeps less in the cache."""
+    step, other = program.steps[at], program.steps[argument]
+    is_ufunc = step.operation not in ("derivative", "where", "unpack")
+    return is_ufunc and step.dtype == other.dtype and program.twins[at] == program.twins[argument]
 
 
 def _tile_shape(program: Program, box: Box, buffers: int) -> Shape:
@@ -139,12 +147,10 @@ class _Tile:
         self.buffers = buffers
         self.values: list[Array] = []
         self.extents: list[Box] = []
-        known: dict[Hashable, Box] = {}
-        for at, step in enumerate(program.steps):
-            key = (step.dims, program.halos[at])
-            if key not in known:
-                known[key] = program.extent(at, tile)
-            self.extents.append(known[key])
+        self.shapes: list[Shape] = []
+        for at, twin in enumerate(program.twins):
+            self.extents.append(program.extent(at, tile) if twin == at else self.extents[twin])
+            self.shapes.append(self.extents[at].shape if twin == at else self.shapes[twin])
 
     def operand(self, at: int, wanted: Box) -> Array:
         """Return a step's values in a box, ready to be broadcast over the axes that it lacks."""
@@ -162,7 +168,7 @@ class _Tile:
         if step.operation == "table":
             self.values.append(self._table(step, extent))
             return
-        shape = extent.shape
+        shape = self.shapes[at]
         fits = target is not None and (target.shape, target.dtype) == (shape, step.dtype)
         if target is not None and fits and not any(self.program.halos[at]):
             out = target
@@ -185,9 +191,8 @@ class _Tile:
         held = self.extents[source]
         values = self.operand(source, extent.along(axis, held.start[axis], held.stop[axis]))
         spare = self.buffers.get("spare", values.shape, out.dtype)
-        values, out, spare = (array.swapaxes(0, axis) for array in (values, out, spare))
         period = self.program.periods[axis] or stencil.size
-        stencil.apply(values, held.start[axis], out, extent.start[axis], spare, period)
+        stencil.apply(axis, (values, held.start[axis]), (out, extent.start[axis]), spare, period)
 
 
 def _pointwise(step: Step, operands: list[Array], out: Array) -> None:

@@ -101,6 +101,13 @@ class Program:
         return tuple(halos)
 
     @cached_property
+    def twins(self) -> tuple[int, ...]:
+        """For each step, the first one that always has the same extent."""
+        first: dict[tuple[frozenset[str], Halo], int] = {}
+        keys = zip((step.dims for step in self.steps), self.halos, strict=True)
+        return tuple(first.setdefault(key, at) for at, key in enumerate(keys))
+
+    @cached_property
     def reach(self) -> Halo:
         """For each axis, how far away a value can be and still affect a result."""
         return tuple(map(max, zip(*self.halos, strict=True)))

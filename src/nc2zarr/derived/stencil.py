@@ -1,11 +1,15 @@
 """First derivatives by finite differences along one axis."""
 
+import math
 from dataclasses import dataclass
 from typing import Self
 
 import numpy as np
 
 from nc2zarr.model.schema import Array
+
+# An array, and the index at which it begins on the axis in question.
+Placed = tuple[Array, int]
 
 
 @dataclass(frozen=True, eq=False)
@@ -38,31 +42,37 @@ class Stencil:
         """How far from a point the values lie that its derivative may need."""
         return 1 if self.period else self.edge_order
 
-    def apply(
-        self, values: Array, first: int, out: Array, start: int, spare: Array, period: int
-    ) -> None:
-        """Differentiate along axis 0. `values` begins at index `first`, and `out` at `start`.
+    def apply(self, axis: int, values: Placed, result: Placed, spare: Array, period: int) -> None:
+        """Differentiate along an axis. `spare` is scratch with the shape of the values.
 
-        `spare` is scratch with the shape of `values`. Indices beyond the axis count modulo
-        `period`; they occur whenever any stencil of the program wraps, even if this one does not.
+        Indices beyond the axis count modulo `period`. They occur whenever any stencil of the
+        program wraps, even if this one does not.
         """
+        (whole, first), (target, start) = values, result
+        rows, out, spare = (array.swapaxes(0, axis) for array in (whole, target, spare))
         stop = start + len(out)
-        low, high = max(start, first + 1), min(stop, first + len(values) - 1)
-        if low < high:
-            around = values[low - 1 - first : high + 1 - first]
-            self._inside(around, low, out[low - start : high - start], spare, period)
+        low, high = max(start, first + 1), min(stop, first + len(rows) - 1)
+        around, inner = rows[low - 1 - first : high + 1 - first], out[low - start : high - start]
+        if low < high and not self.is_even:
+            self._uneven(around, low, inner, spare, period)
+        elif whole.shape == target.shape and whole.flags.c_contiguous and target.flags.c_contiguous:
+            # One long loop beats one for each row. It spoils only the ends, which are set below.
+            lag = math.prod(whole.shape[axis + 1 :])
+            self._even(whole.reshape(-1), lag, target.reshape(-1)[lag:-lag])
+        elif low < high:
+            self._even(around, 1, inner)
         for end, inward in () if self.period else ((0, 1), (self.size - 1, -1)):
             for at in range(start + (end - start) % period, stop, period):
                 if at == end or not 0 <= at < self.size:
-                    near = [values[at - first + inward * k] for k in range(self.edge_order + 1)]
+                    near = [rows[at - first + inward * k] for k in range(self.edge_order + 1)]
                     out[at - start] = self._one_sided(near, inward)
 
-    def _inside(self, around: Array, low: int, out: Array, spare: Array, period: int) -> None:
+    def _even(self, around: Array, lag: int, out: Array) -> None:
+        np.subtract(around[2 * lag :], around[: -2 * lag], out=out)
+        np.multiply(out, out.dtype.type(0.5 / self.gaps[0]), out=out)
+
+    def _uneven(self, around: Array, low: int, out: Array, spare: Array, period: int) -> None:
         number = out.dtype.type
-        if self.is_even:
-            np.subtract(around[2:], around[:-2], out=out)
-            np.multiply(out, number(0.5 / self.gaps[0]), out=out)
-            return
         gaps = self.gaps.take(np.arange(low - 1, low + len(out)) % period, mode="clip")
         before, after = gaps[:-1], gaps[1:]
         column = (-1,) + (1,) * (out.ndim - 1)

@@ -1,12 +1,15 @@
 """Which part of a derived variable has to be computed again when its inputs change."""
 
 from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
 
 import numpy as np
 
 from nc2zarr.derived.program import Program
 from nc2zarr.derived.stencil import Stencil
 from nc2zarr.model.box import Box
+from nc2zarr.model.schema import Array, DType
+from nc2zarr.sources.base import Reader, Source
 
 
 def hull(boxes: Iterable[Box]) -> Box | None:
@@ -54,3 +57,34 @@ def continues(old: Program, new: Program) -> bool:
 def _extends(old: Stencil, new: Stencil) -> bool:
     same = (old.is_even, old.period, old.edge_order) == (new.is_even, new.period, new.edge_order)
     return same and np.array_equal(old.gaps, new.gaps[: len(old.gaps)])
+
+
+@dataclass(frozen=True)
+class _Patched:
+    """Each layer is a reader and the box in which it is good. A later one covers an earlier."""
+
+    layers: tuple[tuple[Reader, Box], ...]
+    dtype: DType
+
+    def _parts(self, box: Box) -> list[tuple[Reader, Box]]:
+        parts = [(reader, box.overlap(held)) for reader, held in self.layers]
+        return parts[-1:] if parts[-1][1] == box else [part for part in parts if part[1].size]
+
+    def read(self, box: Box, out: Array) -> None:
+        for reader, part in self._parts(box):
+            reader.read(part, out[part.within(box)])
+
+    def read_reference(self, box: Box) -> Array:
+        out = np.empty(box.shape, self.dtype)
+        for reader, part in self._parts(box):
+            out[part.within(box)] = reader.read_reference(part)
+        return out
+
+
+def patched(old: Source, new: Source, name: str, window: Box, box: Box) -> Reader:
+    """Return a reader of new values in a window, which holds all that grew, and old ones around."""
+    variable = old.schema.variables[name]
+    layers = ((old.reader(name, box.overlap(variable.box)), variable.box),)
+    if (part := box.overlap(window)).size:
+        return _Patched((*layers, (new.reader(name, part), window)), variable.dtype)
+    return layers[0][0]

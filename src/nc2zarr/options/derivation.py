@@ -46,16 +46,9 @@ def _share(value: object) -> float:
 
 
 @dataclass(frozen=True)
-class Derivation:
+class Keeping:
     """Derived variables"""
 
-    derive: Mapping[str, str] = option(
-        {},
-        definitions,
-        "NAME=EXPRESSION",
-        "Add a computed variable, such as speed=magnitude(u,v).",
-        repeatable=True,
-    )
     derive_strategy: str = choice(
         "store",
         "store|expression|stats|auto",
@@ -64,4 +57,17 @@ class Derivation:
     expected_reads: float = option(10.0, _reads, "N", "For auto: how many queries will be run.")
     selectivity: float = option(
         0.1, _share, "SHARE", "For auto: the share of the chunks that a query keeps."
+    )
+
+
+@dataclass(frozen=True)
+class Derivation(Keeping):
+    """Derived variables"""
+
+    derive: Mapping[str, str] = option(
+        {},
+        definitions,
+        "NAME=EXPRESSION",
+        "Add a computed variable, such as speed=magnitude(u,v).",
+        repeatable=True,
     )

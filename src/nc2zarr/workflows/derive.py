@@ -3,10 +3,11 @@
 Every conversion comes through here, so the machinery is imported only once there is a formula.
 """
 
+from collections.abc import Collection
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
-from nc2zarr.derived.formulas import Formula, formulas_of
+from nc2zarr.derived.formulas import Formula, formulas_of, in_order, resolve
 from nc2zarr.model.events import Listener
 from nc2zarr.options.reading import Reading
 from nc2zarr.options.request import Request
@@ -47,6 +48,18 @@ def recomputed(store: "ZarrSource") -> set[str]:
     formulas = formulas_of(store)
     known = {*store.arrays, *formulas}
     return {n for n, f in formulas.items() if n in store.arrays and not f.lacks_inputs(known)}
+
+
+def built_on(store: "ZarrSource", names: Collection[str]) -> list[str]:
+    """Name the derived arrays that use any of these variables, directly or not."""
+    formulas, computable = formulas_of(store), recomputed(store)
+    known, read = {*store.arrays, *formulas}, store.arrays.keys() - computable
+
+    def uses(name: str) -> bool:
+        steps = (formulas[step] for step in in_order(formulas, [name], read))
+        return any(resolve(n, f.group, known) in names for f in steps for n in f.expression.names)
+
+    return list(filter(uses, sorted(computable)))
 
 
 def before_append(new: Source, store: "ZarrSource", request: Request) -> Source:

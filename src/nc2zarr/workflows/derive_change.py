@@ -2,23 +2,26 @@
 
 from collections.abc import Collection, Mapping
 from dataclasses import replace
+from functools import partial
 
 from nc2zarr.derived.catalog import Catalog
 from nc2zarr.derived.formulas import SECTION, Formulas, to_section
 from nc2zarr.derived.program import Program
 from nc2zarr.derived.source import DerivedSource
 from nc2zarr.derived.stored import StoreView
-from nc2zarr.derived.windows import affected, continues, hull
+from nc2zarr.derived.windows import affected, continues, hull, patched
 from nc2zarr.errors import RefusedError
 from nc2zarr.model.box import Box
 from nc2zarr.model.events import Listener, Notice
 from nc2zarr.options.layout import Layout
 from nc2zarr.options.request import Request
 from nc2zarr.sources.base import Source
+from nc2zarr.sources.edits.edited import Entry, opener, replacing
 from nc2zarr.sources.zarr import ZarrSource
 from nc2zarr.workflows.change import Change
 from nc2zarr.workflows.derive_carry import carried, without
 from nc2zarr.workflows.derive_choice import left_out, new_formulas, with_strategies
+from nc2zarr.workflows.inputs import with_files
 
 
 def for_new_store(
@@ -42,47 +45,65 @@ def for_update(
     *,
     again: Collection[str] = (),
 ) -> Change:
-    """The `recomputed` arrays follow their inputs. Formulas named `again` get a strategy anew."""
+    """The `recomputed` arrays follow their inputs. Formulas named `again` start afresh."""
     before = StoreView(store)
     old, base = before.catalog.formulas, without(change.source, recomputed)
     new = new_formulas(store.schema, old, request)
+    fresh = [*new, *again]
     catalog = Catalog(base, {**old, **new})
-    formulas = with_strategies(catalog, [*new, *again], (), request, destination, listen)
-    fresh = [n for n, f in formulas.items() if n in new or f.strategy != old[n].strategy]
+    undecided = [name for name in fresh if name not in store.arrays]
+    formulas = with_strategies(catalog, undecided, (), request, destination, listen)
     broken = _broken(catalog, [name for name in old if name not in fresh], listen)
     catalog = Catalog(base, formulas)
-    extended = _including(change, catalog, broken)
-    after = _as_read(extended.source, formulas)
+    computed = [name for name in catalog.computed if name not in broken]
+
     windows = {n: box for n, box in (change.windows or {}).items() if n not in recomputed}
     inlined = Catalog(without(store, recomputed), old)
-    for name in (n for n in catalog.computed if formulas[n].strategy == "store"):
-        if name not in broken:
-            earlier = None if name in fresh else _program(inlined, name)
-            _follow(windows, name, catalog, earlier, windows)
+    for name in (name for name in computed if formulas[name].strategy == "store"):
+        _follow(windows, name, catalog, None if name in fresh else _program(inlined, name), windows)
+
+    after = Catalog(_arrays_after(catalog, store, windows), formulas)
+    indexed = [name for name in computed if formulas[name].strategy == "stats"]
     # Statistics can be trusted only while their inputs' records are.
-    indexed = [name for name in fresh if formulas[name].strategy == "stats"]
-    inputs = {used for name in indexed for used in after.program(name).input_names}
-    renewed = {
-        n: box
-        for n in inputs & store.arrays.keys() - windows.keys()
-        if (box := before.untrusted(n))
-    }
+    inputs = {used for name in indexed if name in fresh for used in after.program(name).input_names}
+    unread = inputs & store.arrays.keys() - windows.keys()
+    renewed = {name: box for name in sorted(unread) if (box := before.untrusted(name))}
     windows |= renewed
     rewritten = {name: _whole_objects(box, name, store) for name, box in windows.items()}
-    for name in (n for n in after.computed if formulas[n].strategy == "stats" and n not in broken):
-        earlier = (
-            None
-            if name in fresh or not before.has_statistics(name)
-            else before.catalog.program(name)
-        )
-        _follow(windows, name, after, earlier, rewritten)
-    likes = _likes(catalog, fresh) if request.layout == Layout() else {}
+    for name in indexed:
+        stands = name not in fresh and before.has_statistics(name)
+        _follow(windows, name, after, before.catalog.program(name) if stands else None, rewritten)
+
+    extended = _including(change, after, broken)
+    likes = _likes(catalog, undecided) if request.layout == Layout() else {}
     return replace(
         extended,
         windows=windows,
         unstored=(extended.unstored | renewed.keys()) & windows.keys(),
         like={**change.like, **likes},
     )
+
+
+def unchanged(source: Source, store: ZarrSource) -> Change:
+    """Return the change that writes nothing, and keeps the store's list of its own sources."""
+    return Change(with_files(source, store.manifest.sources if store.manifest else ()), {})
+
+
+def _arrays_after(catalog: Catalog, store: ZarrSource, windows: Mapping[str, Box]) -> Source:
+    """Return what the store will hold. A derived array is computed only inside its window.
+
+    Elsewhere it is read, as a query will read it, even if another tool has edited it.
+    """
+    stored = [name for name in catalog.computed if catalog.formulas[name].strategy == "store"]
+    source = DerivedSource(catalog, frozenset(catalog.computed) - set(stored))
+    patches: dict[str, Entry] = {}
+    for name in store.arrays.keys() & stored:
+        variable = source.schema.variables[name]
+        if name not in windows:
+            patches[name] = (variable, opener(store, name))
+        elif windows[name] != variable.box:
+            patches[name] = (variable, partial(patched, store, source, name, windows[name]))
+    return replacing(source, patches)
 
 
 def _as_read(source: Source, formulas: Formulas) -> Catalog:
@@ -98,7 +119,10 @@ def _including(change: Change, catalog: Catalog, hidden: Collection[str]) -> Cha
     source = DerivedSource(catalog, frozenset({*hidden, *bare}))
     indexed = {n for n, f in formulas.items() if f.strategy == "stats" and n not in hidden}
     as_read = _as_read(source, formulas)
-    formulas |= {name: replace(formulas[name], basis=as_read.basis(name)) for name in indexed}
+    formulas = {
+        name: replace(formula, basis=as_read.basis(name) if name in indexed else "")
+        for name, formula in formulas.items()
+    }
     extras = {**change.extras, SECTION: to_section(formulas)}
     return replace(change, source=source, unstored=change.unstored | indexed, extras=extras)
 

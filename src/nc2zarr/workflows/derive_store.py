@@ -1,0 +1,66 @@
+"""Add derived variables to a store that exists."""
+
+from collections.abc import Collection, Mapping, Sequence
+from typing import TYPE_CHECKING
+
+from nc2zarr.derived.formulas import formulas_of
+from nc2zarr.errors import RefusedError
+from nc2zarr.executors.base import Executor
+from nc2zarr.model.events import Listener, ignore
+from nc2zarr.options.derivation import definitions
+from nc2zarr.options.updating import DeriveRequest
+from nc2zarr.sources.zarr import ZarrSource
+from nc2zarr.storage.base import Storage
+from nc2zarr.workflows.change import Change
+from nc2zarr.workflows.derive import built_on, recomputed
+from nc2zarr.workflows.derive_change import for_update, unchanged
+from nc2zarr.workflows.pipeline import write_store
+
+if TYPE_CHECKING:
+    from nc2zarr.workflows.report import Report
+
+
+def derive(
+    store: str,
+    formulas: str | Sequence[str] | Mapping[str, str],
+    options: DeriveRequest,
+    listen: Listener = ignore,
+    executor: Executor | None = None,
+) -> "Report":
+    asked = definitions(formulas)
+    if not asked:
+        raise RefusedError("Give a formula, such as speed=magnitude(u,v).")
+    request = options.for_pipeline(derive=asked)
+
+    def prepare(storage: Storage, found: ZarrSource | None) -> Change:
+        opened = found or ZarrSource(storage)
+        if opened.catalog.nodes[""].is_array:
+            raise RefusedError(
+                f"{storage} is one array, with no group that could hold another. "
+                "Copy it into a group first, with nc2zarr rechunk."
+            )
+        again = _again(opened, asked, request.derivation.derive_strategy)
+        arrays = [name for name in again if name in opened.arrays]
+        change = unchanged(opened, opened)
+        return for_update(change, opened, arrays, request, str(storage), listen, again=again)
+
+    return write_store(store, prepare, request, listen, update=True, executor=executor)
+
+
+def _again(store: ZarrSource, asked: Collection[str], strategy: str) -> list[str]:
+    """Name the formulas that are asked for once more, and the arrays that are built on them."""
+    formulas, computable = formulas_of(store), recomputed(store)
+    again = [name for name in asked if name in formulas]
+    arrays = store.arrays.keys() & again
+    for name in sorted(arrays):
+        if name not in computable:
+            raise RefusedError(
+                f"'{name}' can't be computed again, since {store.storage} lacks its inputs. "
+                "Choose another name, or convert the sources again."
+            )
+        if strategy in ("expression", "stats"):
+            raise RefusedError(
+                f"'{name}' is already stored, and derive removes no array. Choose another name, "
+                f"or leave it out of a copy: nc2zarr convert STORE COPY --drop-variables {name}"
+            )
+    return list(dict.fromkeys([*again, *built_on(store, arrays)]))

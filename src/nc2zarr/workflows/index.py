@@ -1,0 +1,70 @@
+"""Give a store the records that it lacks, and renew those that another tool made stale."""
+
+import shlex
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from nc2zarr.derived.stored import StoreView
+from nc2zarr.executors.base import Executor
+from nc2zarr.model.events import Listener, Notice, ignore
+from nc2zarr.model.schema import Array
+from nc2zarr.model.sizes import counted
+from nc2zarr.options.updating import IndexRequest
+from nc2zarr.sources.zarr import ZarrSource
+from nc2zarr.storage.base import Storage
+from nc2zarr.storage.open import open_storage
+from nc2zarr.workflows.change import Change
+from nc2zarr.workflows.derive import built_on
+from nc2zarr.workflows.derive_change import for_update, unchanged
+from nc2zarr.workflows.pipeline import write_store
+
+if TYPE_CHECKING:
+    from nc2zarr.workflows.report import Report
+
+
+def index(
+    store: str, options: IndexRequest, listen: Listener = ignore, executor: Executor | None = None
+) -> "Report":
+    request = options.for_pipeline()
+    stale: dict[str, Array] = {}
+
+    def prepare(storage: Storage, found: ZarrSource | None) -> Change | None:
+        view = StoreView(found or ZarrSource(storage))
+        formulas = view.catalog.formulas
+        names = [*view.store.arrays, *filter(view.has_statistics, view.catalog.computed)]
+        windows = {name: box for name in names if (box := view.untrusted(name))}
+        for name in windows.keys() & view.store.arrays.keys():
+            if (records := view.records(name)) is not None:
+                stale[name] = records.copy()
+        change = replace(unchanged(view, view.store), windows=windows, unstored=frozenset(windows))
+        if formulas:
+            change = for_update(change, view.store, (), request, str(storage), listen)
+        return change if change.windows else None
+
+    report = write_store(store, prepare, request, listen, update=True, executor=executor)
+    if stale:
+        _tell_changes(stale, StoreView(ZarrSource(open_storage(store, request.remote))), listen)
+    return report
+
+
+def _tell_changes(before: Mapping[str, Array], after: StoreView, listen: Listener) -> None:
+    """New checksums hide from `verify` that values were changed, so say it now."""
+    changed = []
+    for name, old in sorted(before.items()):
+        new = after.records(name)
+        if new is None or old.shape != new.shape:
+            continue
+        if count := np.count_nonzero((old["known"] == 1) & (old["checksum"] != new["checksum"])):
+            changed.append(name)
+            text = (
+                f"Values in {counted(int(count), 'chunk')} of '{name}' have changed since nc2zarr "
+                "last saw them. The manifest now takes them to be right."
+            )
+            listen(Notice(text, warning=True))
+    for name in built_on(after.store, changed):
+        words = [str(after.store.storage), f"{name}={after.catalog.formulas[name].text}"]
+        text = f"'{name}' was derived from the earlier values. To compute it again: nc2zarr derive"
+        listen(Notice(f"{text} {shlex.join(words)}", warning=True))
