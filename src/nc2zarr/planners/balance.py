@@ -1,52 +1,103 @@
 """Nudge a chosen layout, so that its regions divide evenly among the workers."""
 
+import dataclasses
+import itertools
 from collections.abc import Iterator
 
-from nc2zarr.model.box import Shape, ceil_div, replaced
+from nc2zarr.model.box import Box, Shape, ceil_div, replaced
+from nc2zarr.planners.chunks import is_negotiable
+from nc2zarr.planners.passes import Copy, plan_pass
 from nc2zarr.planners.reading import size_bounds
-from nc2zarr.planners.regions import is_lopsided
+from nc2zarr.planners.regions import BALANCE, busiest_share, is_balanced
+from nc2zarr.planners.shards import choose_shards
 from nc2zarr.planners.wishes import Site, Wish
 
+Grids = tuple[Shape, Shape | None]
+
 # How far a length may move, as a factor, and how many lengths are tried on an axis.
-_REACH, _TRIES = 1.5, 200
+_REACH, _TRIES = 2, 200
+# So many of the layouts whose objects promise to balance are planned in full.
+_MOST_PLANNED = 32
+_THIN = 4
+# Balance is not worth a copy that takes this much longer.
+_SLOWER = 1.3
 
 
-def _nearby(length: int, step: int) -> Iterator[int]:
+def _nearby(length: int, step: int, size: int) -> Iterator[int]:
     """Yield multiples of a step around a length, the nearest first."""
     stride = ceil_div(length, step * _TRIES) * step
-    for distance in range(stride, length, stride):
+    for distance in range(stride, length + 1, stride):
         for other in (length + distance, length - distance):
-            if length / _REACH <= other <= length * _REACH:
+            if length / _REACH <= other < size + step:
                 yield other
 
 
-def _free_axes(wish: Wish, unit: Shape) -> Iterator[tuple[int, int]]:
-    """Yield each axis whose chunk length may change, and the step that keeps it on the source's."""
-    for axis, size in enumerate(wish.extent):
-        if unit[axis] < size and not wish.chunks[axis] and not wish.named_shards[axis]:
-            yield axis, wish.source_chunks[axis] if wish.source_chunks else 1
+def _other_shards(wish: Wish, chunks: Shape, shards: Shape, axis: int) -> Iterator[Grids]:
+    for length in _nearby(shards[axis], chunks[axis], wish.extent[axis]):
+        yield chunks, replaced(shards, axis, length)
 
 
-def evened(
-    wish: Wish, site: Site, chunks: Shape, shards: Shape | None, block: Shape
-) -> tuple[Shape, Shape | None]:
-    """Return the nearest grids that balance well, or these if they do or if none is near."""
-    unit = tuple(map(max, block, shards or block))
-    if not is_lopsided(wish.extent, unit, wish.itemsize, site.workers):
-        return chunks, shards
+def _other_chunks(wish: Wish, chunks: Shape, shards: Shape | None, axis: int) -> Iterator[Grids]:
+    """A chunk that ends where the source's do goes on doing so."""
+    old, step = chunks[axis], wish.source_chunks[axis] if wish.source_chunks else 1
+    if old < wish.extent[axis] and not old % step and not wish.chunks[axis]:
+        for length in _nearby(old, step, wish.extent[axis]):
+            scaled = shards and replaced(shards, axis, shards[axis] // old * length)
+            yield replaced(chunks, axis, length), scaled
+
+
+def _reshaped(wish: Wish, site: Site, chunks: Shape) -> Iterator[Grids]:
+    """Make a chunk one index thick on an axis and longer on the last, so regions can be finer."""
+    last = len(chunks) - 1
+    for axis in range(last):
+        thin = replaced(replaced(chunks, axis, 1), last, chunks[last] * chunks[axis])
+        is_free = not (wish.chunks[axis] or wish.chunks[last] or wish.source_chunks)
+        if is_free and 1 < chunks[axis] <= _THIN and thin[last] <= wish.extent[last]:
+            yield thin, choose_shards(wish, site, thin)[0]
+
+
+def _candidates(wish: Wish, site: Site, chunks: Shape, shards: Shape | None) -> Iterator[Grids]:
+    """Yield layouts within the same bounds on size, taking turns between the axes."""
+    axes = [] if any(wish.named_shards) else range(len(chunks))
+    ways = [_other_shards(wish, chunks, shards, axis) for axis in axes if shards]
+    if is_negotiable(wish, site):
+        ways += [_other_chunks(wish, chunks, shards, axis) for axis in axes]
+        ways += [_reshaped(wish, site, chunks)] if axes else []
     bounds, nbytes = size_bounds(wish, site), wish.bytes_of(chunks)
     least_file = min(site.system.least_file, wish.bytes_of(shards or chunks))
-    for axis, step in _free_axes(wish, unit):
-        old = chunks[axis]
-        for length in _nearby(old, step) if old % step == 0 else ():
-            new_chunks, new_objects, new_unit = (
-                replaced(tile, axis, tile[axis] // old * length)
-                for tile in (chunks, shards or chunks, unit)
-            )
-            if (
-                min(bounds.least, nbytes) <= wish.bytes_of(new_chunks) <= bounds.most
-                and wish.bytes_of(new_objects) >= least_file
-                and not is_lopsided(wish.extent, new_unit, wish.itemsize, site.workers)
-            ):
-                return new_chunks, shards and new_objects
-    return chunks, shards
+    for new_chunks, new_shards in filter(None, itertools.chain(*itertools.zip_longest(*ways))):
+        objects = new_shards or new_chunks
+        if (
+            min(bounds.least, nbytes) <= wish.bytes_of(new_chunks) <= max(bounds.most, nbytes)
+            and wish.bytes_of(tuple(map(min, objects, wish.extent))) >= least_file
+        ):
+            yield new_chunks, None if objects == new_chunks else objects
+
+
+def evened(wish: Wish, site: Site, own: Grids) -> Grids:
+    """Return the nearest grids that balance, or these if they do or if none is near.
+
+    No layout is taken that decodes the source more often.
+    """
+    copy = Copy(Box.whole(wish.extent), wish.itemsize, wish.source_chunks, *own)
+    first, seconds = plan_pass(copy, site)
+    if is_balanced(first.regions, wish.itemsize, site.workers):
+        return own
+
+    def promise(grids: Grids) -> float:
+        busiest = busiest_share(wish.extent, grids[1] or grids[0], wish.itemsize, site.workers)
+        return float(max(busiest, BALANCE))
+
+    best, least_seconds = own, _SLOWER * seconds
+    for chunks, shards in sorted(_candidates(wish, site, *own), key=promise)[:_MOST_PLANNED]:
+        step, taken = plan_pass(dataclasses.replace(copy, chunks=chunks, shards=shards), site)
+        if (
+            taken < least_seconds
+            and step.decodes <= first.decodes
+            and step.memory <= max(site.memory, first.memory)
+            and is_balanced(step.regions, wish.itemsize, site.workers)
+        ):
+            best, least_seconds = (chunks, shards), taken
+        if least_seconds <= seconds:
+            break
+    return best

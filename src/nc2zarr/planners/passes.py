@@ -14,7 +14,7 @@ from nc2zarr.model.box import Box, Shape, ceil_div, grid_shape, slab
 from nc2zarr.model.plan import Pass, RegionGrid
 from nc2zarr.model.sizes import KIB, MIB
 from nc2zarr.planners.cost import Lengths
-from nc2zarr.planners.regions import BALANCE, busiest_share, cut_regions
+from nc2zarr.planners.regions import BALANCE, busiest_share, cut_regions, waiting_factor
 from nc2zarr.planners.search import Search, divisors, ladder
 from nc2zarr.planners.wishes import Site
 
@@ -119,20 +119,27 @@ def _held_bytes(copy: Copy, block: Lengths, site: Site) -> Any:
     return held + np.where(is_inside, 1, touched) * buffer
 
 
+def _unit(copy: Copy, block: Lengths) -> Lengths:
+    return tuple(map(np.maximum, block, copy.shards or copy.chunks))
+
+
 def _elapsed(copy: Copy, block: Lengths, decodes: Any, site: Site) -> Any:
-    """Return a figure in proportion to the time that a copy takes in these blocks."""
-    unit = tuple(map(np.maximum, block, copy.shards or copy.chunks))
+    """Return the time that a copy takes in these blocks, if its regions were even."""
+    unit = _unit(copy, block)
     memory = _held_bytes(copy, block, site) + copy.thread_bytes
     # A copy that is one region is one task, whose threads share its block.
     is_alone = math.prod(map(ceil_div, copy.shape, unit)) == 1
     parallel = np.where(is_alone, site.threads, np.clip(site.memory // memory, 1, site.threads))
-    busiest = busiest_share(copy.shape, unit, copy.itemsize, site.workers)
+    return copy.seconds(block, decodes) / parallel
+
+
+def _unevenness(copy: Copy, block: Lengths, site: Site) -> Any:
+    """Return the factor by which blocks are marked down for regions that don't balance."""
+    busiest = busiest_share(copy.shape, _unit(copy, block), copy.itemsize, site.workers)
     if copy.source_chunks and not copy.from_stage:
         # Following the source's chunks comes before balance, which only breaks near-ties.
-        waiting = np.where(busiest > BALANCE, 1.01, 1)
-    else:
-        waiting = np.where(busiest > BALANCE, 1.25 * busiest, 1)
-    return copy.seconds(block, decodes) * waiting / parallel
+        return np.where(busiest > BALANCE, 1.01, 1)
+    return np.where(busiest > BALANCE, 1.3 * busiest, 1)
 
 
 def choose_block(copy: Copy, site: Site) -> Shape:
@@ -145,7 +152,9 @@ def choose_block(copy: Copy, site: Site) -> Shape:
         for axis, lengths in enumerate(search.options)
     )
     memory = _held_bytes(copy, search.lengths, site) + copy.thread_bytes
-    elapsed = _elapsed(copy, search.lengths, decodes, site)
+    elapsed = _elapsed(copy, search.lengths, decodes, site) * _unevenness(
+        copy, search.lengths, site
+    )
     return search.best(np.maximum(memory, site.memory), elapsed, memory)
 
 
@@ -158,17 +167,24 @@ def _batched(copy: Copy, block: Shape, regions: RegionGrid, site: Site) -> Shape
     return slab(region, block, min(_WORTHWHILE_BLOCK, spare) // copy.itemsize)
 
 
+def _helpers(regions: RegionGrid, site: Site) -> int:
+    """With fewer regions than threads, a task takes several threads."""
+    return max(site.threads // max(len(regions), 1), 1)
+
+
 def plan_pass(copy: Copy, site: Site) -> tuple[Pass, float]:
     """Return a pass, and a figure in proportion to its time."""
     block = choose_block(copy, site)
     unit, decodes = tuple(map(max, block, copy.shards or block)), copy.decodes(block)
     regions = cut_regions(copy.box, unit, copy.chunks, copy.itemsize, site.workers)
     elapsed = float(_elapsed(copy, tuple(map(float, block)), decodes, site))
+    elapsed *= max(
+        waiting_factor(regions, copy.itemsize, site.workers) / _helpers(regions, site), 1
+    )
     block = _batched(copy, block, regions, site)
     held = int(_held_bytes(copy, block, site))
-    # With fewer regions than threads, a task takes several threads, as far as memory goes.
     chunks = math.prod(grid_shape(tuple(map(min, block, copy.shape)), copy.chunks))
     room = (site.memory - held) // copy.thread_bytes
-    threads = max(min(site.threads // max(len(regions), 1), room, chunks), 1)
+    threads = max(min(_helpers(regions, site), room, chunks), 1)
     memory = held + threads * copy.thread_bytes
     return Pass(copy.chunks, copy.shards, block, regions, memory, decodes), elapsed

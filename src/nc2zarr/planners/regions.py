@@ -13,7 +13,7 @@ from nc2zarr.planners.cost import Lengths
 
 # Workers take regions as they come free, so the busiest has at most one region over the mean.
 # With this many for each worker, that is under 5%.
-_PER_WORKER = 24
+PER_WORKER = 24
 BALANCE = 1.05
 # A region is worth a task from either figure of the first pair, and loses too much work to a
 # crash past either of the second.
@@ -26,19 +26,24 @@ _MOST_SIMULATED = 5_000
 def cut_regions(box: Box, unit: Shape, chunks: Shape, itemsize: int, workers: int) -> RegionGrid:
     """Cut a box into runs of whole units."""
     chunk, share = math.prod(chunks), box.size // workers
-    least = min(_LEAST_BYTES // itemsize, _LEAST_CHUNKS * chunk, share)
+    is_large = _is_large(box.size * itemsize, workers)
+    least = 0 if is_large else min(_LEAST_BYTES // itemsize, _LEAST_CHUNKS * chunk, share)
     most = min(_MOST_BYTES // itemsize, _MOST_CHUNKS * chunk)
-    tile = slab(box.shape, unit, min(max(share // _PER_WORKER, least), most))
+    tile = slab(box.shape, unit, min(max(share // PER_WORKER, least), most))
     return RegionGrid(box, unit, tuple(max(parts, 1) for parts in grid_shape(box.shape, tile)))
+
+
+def _is_large(nbytes: int, workers: int) -> bool:
+    return workers > 1 and nbytes >= workers * _LARGE_SHARE
 
 
 def busiest_share(shape: Shape, unit: Lengths, itemsize: int, workers: int) -> Any:
     """Return a bound on the busiest worker's load over the mean. On small data it is 1."""
-    share = math.prod(shape) / workers
-    if workers == 1 or share * itemsize < _LARGE_SHARE:
+    if not _is_large(math.prod(shape) * itemsize, workers):
         return 1.0
     units = math.prod(map(ceil_div, shape, unit))
-    return ceil_div(units, workers) * math.prod(map(np.minimum, map(float, shape), unit)) / share
+    largest = math.prod(map(np.minimum, map(float, shape), unit)) * workers / math.prod(shape)
+    return np.minimum(ceil_div(units, workers) * largest, 1 + largest)
 
 
 def is_lopsided(shape: Shape, unit: Lengths, itemsize: int, workers: int) -> Any:
@@ -59,3 +64,12 @@ def imbalance(regions: RegionGrid, workers: int) -> float:
     for region in regions:
         heapq.heapreplace(loads, loads[0] + region.size)
     return max(loads) / share
+
+
+def waiting_factor(regions: RegionGrid, itemsize: int, workers: int) -> float:
+    """Return how much longer uneven regions make a pass. On small data nobody minds."""
+    return imbalance(regions, workers) if _is_large(regions.box.size * itemsize, workers) else 1.0
+
+
+def is_balanced(regions: RegionGrid, itemsize: int, workers: int) -> bool:
+    return waiting_factor(regions, itemsize, workers) <= BALANCE

@@ -5,9 +5,10 @@ import math
 import numpy as np
 
 from nc2zarr.errors import RefusedError
-from nc2zarr.model.box import Shape, ceil_div, grid_shape, slab
+from nc2zarr.model.box import Box, Shape, ceil_div, grid_shape, slab
 from nc2zarr.model.sizes import MIB
 from nc2zarr.planners import cost
+from nc2zarr.planners.passes import Copy, choose_block
 from nc2zarr.planners.regions import is_lopsided
 from nc2zarr.planners.search import Search, divisors, ladder
 from nc2zarr.planners.wishes import WRITE, Site, Wish
@@ -16,6 +17,9 @@ from nc2zarr.planners.wishes import WRITE, Site, Wish
 _MOST_PACKED = 16_384
 _LEAST_SHARD = 16 * MIB
 _INDEX_LIMIT = 4_194_304
+# Shards are fitted to the block only if that is settled: not if stages may replace it, and not if
+# it hangs on how much memory happens to be free.
+_MOSTLY_ONCE, _ROOMY_BLOCK = 1.5, 512 * MIB
 
 
 def _given_shards(wish: Wish, chunks: Shape) -> Shape:
@@ -50,7 +54,16 @@ def _counts(chunks: int, block: int) -> set[int]:
     return {*divisors(block), *(min(block * span, chunks) for span in even)}
 
 
-def _packed_shards(wish: Wish, site: Site, chunks: Shape, block: Shape, least: int) -> Shape:
+def _settled_block(wish: Wish, site: Site, chunks: Shape) -> Shape:
+    """Return what a task would read at once without shards."""
+    copy = Copy(Box.whole(wish.extent), wish.itemsize, wish.source_chunks, chunks)
+    block = choose_block(copy, site)
+    is_settled = copy.decodes(block) <= _MOSTLY_ONCE and wish.bytes_of(block) <= _ROOMY_BLOCK
+    return block if is_settled else chunks
+
+
+def _packed_shards(wish: Wish, site: Site, chunks: Shape, least: int) -> Shape:
+    block = _settled_block(wish, site, chunks)
     counts, per_block = grid_shape(wish.extent, chunks), grid_shape(block, chunks)
     search = Search(
         [count * chunk for count in _counts(total, step)]
@@ -92,10 +105,9 @@ def _least_shard(wish: Wish, site: Site, chunks: Shape) -> tuple[int, str]:
     return least, f"{site.system.title} wants few, large files"
 
 
-def choose_shards(wish: Wish, site: Site, chunks: Shape, block: Shape) -> tuple[Shape | None, str]:
-    """`block` is what a task would read at once without shards."""
+def choose_shards(wish: Wish, site: Site, chunks: Shape) -> tuple[Shape | None, str]:
     if any(wish.named_shards):
         return _given_shards(wish, chunks), "The shards are as --shards gives them."
     least, why = _least_shard(wish, site, chunks)
-    shards = _packed_shards(wish, site, chunks, block, least) if least else chunks
+    shards = _packed_shards(wish, site, chunks, least) if least else chunks
     return (None, "") if shards == chunks else (shards, f"Chunks are packed in shards: {why}.")

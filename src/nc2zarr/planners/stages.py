@@ -20,6 +20,7 @@ from nc2zarr.model.box import Box, Shape, slab
 from nc2zarr.model.plan import Pass
 from nc2zarr.model.sizes import KIB, MIB
 from nc2zarr.planners.passes import SHORT_RUN, SMALL_BLOCK, Copy, plan_pass
+from nc2zarr.planners.regions import PER_WORKER
 from nc2zarr.planners.search import divisors
 from nc2zarr.planners.wishes import Site
 
@@ -85,6 +86,8 @@ def _proposals(copy: Copy, site: Site) -> Iterator[tuple[Shape, ...]]:
     least = max(math.prod(source), math.prod(target)) * itemsize
     budget = site.memory // site.threads - copy.thread_bytes
     buffers = {budget, budget // 2, budget // 4, SMALL_BLOCK, SMALL_BLOCK // 2}
+    # Many workers need small blocks, to have several each.
+    buffers.add(min(copy.box.size * itemsize // site.workers // PER_WORKER, SMALL_BLOCK))
     for buffer in sorted({max(min(size, budget), least) for size in buffers}):
         for min_mem in (itemsize, min(4 * LEAST_STAGE_CHUNK, buffer)):
             try:

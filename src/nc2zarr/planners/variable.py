@@ -3,17 +3,14 @@
 from nc2zarr.model.box import Box, Shape
 from nc2zarr.model.codec import Codec
 from nc2zarr.model.plan import Pass, VariablePlan
-from nc2zarr.model.sizes import MIB, counted, format_shape, format_size
+from nc2zarr.model.sizes import counted, format_shape, format_size
 from nc2zarr.planners.balance import evened
-from nc2zarr.planners.chunks import check_limit, choose_chunks, is_negotiable
-from nc2zarr.planners.passes import Copy, choose_block
+from nc2zarr.planners.chunks import check_limit, choose_chunks
+from nc2zarr.planners.passes import Copy
+from nc2zarr.planners.regions import is_balanced
 from nc2zarr.planners.shards import choose_shards
 from nc2zarr.planners.stages import choose_route
 from nc2zarr.planners.wishes import BALANCED, Site, Wish
-
-# Shards are fitted to the block only if that is settled: not if stages may replace it, and not if
-# it hangs on how much memory happens to be free.
-_MOSTLY_ONCE, _ROOMY_BLOCK = 1.5, 256 * MIB
 
 
 def _grids(wish: Wish, site: Site) -> tuple[Shape, Shape | None, list[str]]:
@@ -21,17 +18,11 @@ def _grids(wish: Wish, site: Site) -> tuple[Shape, Shape | None, list[str]]:
         check_limit(wish, wish.fixed.chunks)
         return wish.fixed.chunks, wish.fixed.shards, ["Its chunks and shards are already settled."]
     chunks, why_chunks = choose_chunks(wish, site)
-    copy = Copy(Box.whole(wish.extent), wish.itemsize, wish.source_chunks, chunks)
-    block = choose_block(copy, site)
-    if copy.decodes(block) > _MOSTLY_ONCE or wish.bytes_of(block) > _ROOMY_BLOCK:
-        block = chunks
-    shards, why_shards = choose_shards(wish, site, chunks, block)
+    shards, why_shards = choose_shards(wish, site, chunks)
     reasons = [why_chunks, why_shards]
-    if is_negotiable(wish, site):
-        even = evened(wish, site, chunks, shards, block)
-        if even != (chunks, shards):
-            chunks, shards = even
-            reasons.append(f"One length is nudged, so that {site.workers:,} workers share evenly.")
+    if (even := evened(wish, site, (chunks, shards))) != (chunks, shards):
+        chunks, shards = even
+        reasons.append(f"The layout is nudged, so that {site.workers:,} workers share evenly.")
     if wish.extent != tuple(max(size, 1) for size in wish.shape):
         reasons.append(f"It is laid out for the {format_shape(wish.extent)} that it will grow to.")
     return chunks, shards, reasons
@@ -47,6 +38,12 @@ def _route_reason(passes: tuple[Pass, ...], site: Site) -> str:
     return ""
 
 
+def _balance_reason(wish: Wish, passes: tuple[Pass, ...], site: Site) -> str:
+    if all(is_balanced(step.regions, wish.itemsize, site.workers) for step in passes):
+        return ""
+    return "Regions are uneven: whole files, and reading the source well, come before balance."
+
+
 def plan_variable(wish: Wish, site: Site) -> VariablePlan:
     chunks, shards, reasons = _grids(wish, site)
     box = wish.window
@@ -57,6 +54,7 @@ def plan_variable(wish: Wish, site: Site) -> VariablePlan:
     # Strings have no fixed size, so there is no uncompressed array to stage them in.
     may_stage = not is_default and wish.dtype != "object"
     passes = choose_route(copy, wish.shape, site, may_stage)
+    reasons += [_route_reason(passes, site), _balance_reason(wish, passes, site)]
     return VariablePlan(
         wish.dims,
         wish.shape,
@@ -65,7 +63,7 @@ def plan_variable(wish: Wish, site: Site) -> VariablePlan:
         final=passes[-1],
         stages=passes[:-1],
         time_axis=wish.time_axis,
-        reasons=tuple(filter(None, [*reasons, _route_reason(passes, site)])),
+        reasons=tuple(filter(None, reasons)),
         roles=wish.roles,
         itemsize=wish.itemsize,
         auto_codec=wish.codec == "auto",

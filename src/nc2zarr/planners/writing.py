@@ -4,6 +4,7 @@ import math
 
 from nc2zarr.model.box import Shape, ceil_div, replaced, slab
 from nc2zarr.model.sizes import MIB, counted
+from nc2zarr.planners.regions import BALANCE
 from nc2zarr.planners.wishes import Site, Wish
 
 
@@ -24,6 +25,14 @@ def largest_chunks(wish: Wish, site: Site) -> tuple[Shape, str]:
     return _fill(wish, wish.extent), reason
 
 
+def _chunks_each(size: int, longest: int, workers: int) -> int:
+    """Return one if that fits, or else the fewest chunks for each worker that share evenly."""
+    fewest = ceil_div(size, workers * longest)
+    counts = range(fewest, 2 * fewest + 1)[:16] if fewest > 1 else ()
+    even = (n for n in counts if n * ceil_div(size, workers * n) <= BALANCE * size / workers)
+    return next(even, fewest)
+
+
 def chunks_for_writing(wish: Wish, site: Site) -> tuple[Shape, str]:
     """Give each worker one chunk along time, or several equal ones where one is too large."""
     extent, axis = wish.extent, wish.time_axis
@@ -34,7 +43,7 @@ def chunks_for_writing(wish: Wish, site: Site) -> tuple[Shape, str]:
         axis = next(long_enough, extent.index(max(extent)))
     step = _fill(wish, replaced(extent, axis, 1))
     longest = max(_most_items(wish) // math.prod(step), 1)
-    each = ceil_div(extent[axis], site.workers * longest)
+    each = _chunks_each(extent[axis], longest, site.workers)
     length = wish.chunks[axis] or ceil_div(extent[axis], site.workers * each)
     reason = f"{counted(site.workers, 'worker')}: each writes "
     reason += "one chunk" if each == 1 else f"{each:,} equal chunks"
