@@ -30,6 +30,8 @@ GREGORIAN = frozenset({"standard", "proleptic_gregorian"})
 # 1582-10-15: from then on, both Gregorian calendars give a day the same date.
 REFORM_SECONDS = 2299161 * DAY
 
+_LONG_UNITS = {"weeks": 7 * DAY * SECOND, "months": 30 * DAY * SECOND}
+_LONG_UNITS |= {"common_years": 365 * DAY * SECOND}
 _SHORT_UNITS = {"d": "days", "h": "hours", "hr": "hours", "min": "minutes", "s": "seconds"}
 _SHORT_UNITS |= {"sec": "seconds", "ms": "milliseconds", "msec": "milliseconds"}
 _SHORT_UNITS |= {"us": "microseconds", "usec": "microseconds", "ns": "nanoseconds"}
@@ -41,6 +43,7 @@ _DATE = re.compile(
     r" *(?:Z|UTC|GMT)? *(?:([+-]| (?=\d))(\d{1,2})(?::?(\d\d))?)?)?)?",
     re.ASCII | re.IGNORECASE,
 )
+_PACKED_DAY = re.compile(r"^(\d{4})/?(\d\d)/?(\d\d)(?!\d)")
 _FARTHEST_SECONDS = 2.0**46
 
 
@@ -64,7 +67,7 @@ def counts_time(attrs: Attributes) -> bool:
 
 def period(text: str, calendar: str) -> tuple[int, int] | None:
     """Return where `2018`, `2018-06` or `2018-06-01T12:30` starts and stops, in nanoseconds."""
-    match = _DATE.fullmatch(text.strip())
+    match = _DATE.fullmatch(_PACKED_DAY.sub(r"\1-\2-\3", text.strip()))
     if not match:
         return None
     year, month, day, hour, minute, second = (int(part or 0) for part in match.groups()[:6])
@@ -126,7 +129,7 @@ class Clock:
 
     @property
     def units(self) -> str:
-        word = next((word for word, size in UNITS.items() if size == self.unit), "months")
+        word = next(word for word, size in (UNITS | _LONG_UNITS).items() if size == self.unit)
         return f"{word} since {self.since}"
 
     def decode(self, stored: Array, packing: Packing) -> Instants:
@@ -187,6 +190,7 @@ def _clock(units: str, calendar: str) -> Clock | None:
     word = match[1].lower()
     word = _SHORT_UNITS.get(word) or _SHORT_UNITS.get(word[:-1] if word[-1] == "s" else "", word)
     word = word.removesuffix("s") + "s"
-    unit = 30 * DAY * SECOND if (word, calendar) == ("months", "360_day") else UNITS.get(word)
+    is_even = word != "months" or calendar == "360_day"
+    unit = (UNITS | _LONG_UNITS).get(word) if is_even else None
     start = period(match[2], calendar)
     return Clock(unit, start[0], calendar, match[2]) if unit and start else None

@@ -1,8 +1,8 @@
 """From what the user typed to a list of inputs: files, globs, folders, `@list.txt` and URLs."""
 
-import codecs
 import fnmatch
 import glob
+import json
 import os
 import re
 import unicodedata
@@ -19,12 +19,6 @@ _SIGNATURES = (b"CDF\x01", b"CDF\x02", b"CDF\x05", b"\x89HDF")
 _STORE_MARKS = ("zarr.json", ".zgroup", ".zarray", ".zmetadata")
 _WILDCARD = re.compile(r"[*?[]")
 _LONGEST_LIST_BYTES = 256 * 1024**2
-_BYTE_ORDER_MARKS = {
-    codecs.BOM_UTF32_LE: "utf-32",
-    codecs.BOM_UTF32_BE: "utf-32",
-    codecs.BOM_UTF16_LE: "utf-16",
-    codecs.BOM_UTF16_BE: "utf-16",
-}
 
 
 def natural_key(name: str) -> tuple[list[tuple[str, int, str]], str]:
@@ -167,7 +161,9 @@ def _read_list(path: str) -> list[str]:
             data = file.read(_LONGEST_LIST_BYTES + 1)
     except OSError as error:
         raise BadInputError(f"The list {path} can't be read: {error.strerror}.") from None
-    text = _decoded(data)
+    # PowerShell writes UTF-16. JSON's rule for telling the Unicode encodings apart fits any text.
+    encoding = json.detect_encoding(data)
+    text = data.decode(encoding, "surrogateescape" if "8" in encoding else "replace")
     if len(data) > _LONGEST_LIST_BYTES or "\0" in text or data.startswith(_SIGNATURES):
         raise BadInputError(f"{path} is not a list of inputs. It should be text, one to a line.")
     lines = (line.strip().strip("\ufeff\x1a") for line in re.split(r"[\r\n]", text))
@@ -176,15 +172,6 @@ def _read_list(path: str) -> list[str]:
     if not items:
         raise BadInputError(f"The list {path} is empty.")
     return items
-
-
-def _decoded(data: bytes) -> str:
-    for mark, encoding in _BYTE_ORDER_MARKS.items():
-        if data.startswith(mark):
-            return data.decode(encoding, "replace")
-    if b"\0" in data[:2]:
-        return data.decode("utf-16-be" if data[0] == 0 else "utf-16-le", "replace")
-    return data.decode("utf-8-sig", "surrogateescape")
 
 
 def _located(line: str, folder: str) -> str:
@@ -205,6 +192,5 @@ def _located(line: str, folder: str) -> str:
 
 def _spellings(line: str) -> Iterator[str]:
     """Yield what a path may have been before an editor or Windows saved it."""
-    western = line.encode("utf-8", "surrogateescape").decode("cp1252", "replace")
-    for text in (line, western, line.replace("\\", "/")):
+    for text in (line, line.replace("\\", "/")):
         yield from (text, unicodedata.normalize("NFC", text), unicodedata.normalize("NFD", text))

@@ -43,7 +43,9 @@ def prepare_append(
     """Return what the inputs add to a finished store, or None if it holds them already."""
     store = ZarrSource(storage)
     reading = reading_for(request)
-    locations = expand(inputs, request.remote)
+    # A pattern such as `data/*` can match the store itself.
+    itself = str(storage)
+    locations = [item for item in expand(inputs, request.remote) if local_path(item) != itself]
     unknown = _unknown(locations, _known_files(store), reading.subset, request.remote)
     if skipped := len(locations) - len(unknown):
         listen(
@@ -52,7 +54,8 @@ def prepare_append(
     opened = open_each(unknown, reading, request.remote, listen)
     if not opened:
         return None
-    sources, rest = before_joining(opened, reading, needed_inputs(request, store), store.schema)
+    keep = needed_inputs(request, store)
+    sources, rest = before_joining(opened, reading, keep, listen, store.schema)
     sources = [before_append(select_indices(item, rest.select), store, request) for item in sources]
     files = files_of(opened, reading.subset)
     change = _change(store, sources, files, replace(rest, select={}), listen) if sources else None

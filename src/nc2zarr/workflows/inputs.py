@@ -37,7 +37,7 @@ def open_inputs(
     from nc2zarr.sources.combine.join import join
     from nc2zarr.sources.edits.steps import after_joining, before_joining
 
-    sources, rest = before_joining(opened, reading, keep)
+    sources, rest = before_joining(opened, reading, keep, listen)
     joins = len(sources) > 1 or rest.concat_dim is not None
     source = after_joining(
         join(sources, rest, listen).source if joins else sources[0], rest, listen

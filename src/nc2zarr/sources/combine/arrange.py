@@ -7,11 +7,14 @@ from dataclasses import dataclass
 from nc2zarr.errors import BadInputError, RefusedError
 from nc2zarr.model.references import indexed_dims, label_dims, labels_own_dimension
 from nc2zarr.sources.combine.axis import Axis, block_axis, joined_axis, shared_axis, tells_apart
+from nc2zarr.sources.combine.grids import check_grids
 from nc2zarr.sources.combine.labelling import MISSING, Labelling, read_labelling
 from nc2zarr.sources.combine.parts import Part
 from nc2zarr.sources.combine.ragged import sample_axes
 from nc2zarr.sources.combine.scalars import scalar_axes
+from nc2zarr.sources.combine.sequence import sequence_axis
 from nc2zarr.sources.edits.labels import tells_time
+from nc2zarr.sources.edits.metadata import check_name
 
 
 @dataclass(frozen=True, eq=False)
@@ -61,10 +64,12 @@ def arrange(parts: Sequence[Part], concat_dim: str | None) -> Arrangement:
                 axes[key] = joined_axis(key, shared.pop(key))
         else:
             unlabelled.append(key)
+    labelled = list(axes.values())
     for key in unlabelled:
-        axes[key] = _sequence_axis(key, parts, members.get(key, ()))
+        axes[key] = sequence_axis(key, parts, members.get(key, ()), labelled)
     if not unlabelled:
         axes |= scalar_axes(parts, axes, taken=members.keys() | forced)
+    check_grids(parts, axes.values())
     ordered = _ordered(parts, axes)
     for key, labelling in shared.items():
         lead = next(part for part in ordered if part in labelling.codes)
@@ -107,8 +112,8 @@ def _forced_keys(
                 f"--concat-dim: '{name}' is a variable. Name one of its dimensions: "
                 f"{', '.join(part.variables[key].dims)}."
             )
-    if not keys and ("/" in name or len(name.split()) != 1 or not name.isprintable()):
-        raise RefusedError(f"--concat-dim: '{name}' can't be a name. Use one word, with no '/'.")
+    if not keys:
+        check_name(name, "--concat-dim")
     if parts[0].is_store and not keys & parts[0].sizes.keys():
         raise RefusedError(f"--concat-dim: {parts[0].name} has no dimension '{name}' to lengthen.")
     return frozenset(keys or [name])
@@ -165,38 +170,6 @@ def _observation_axis(key: str, labelling: Labelling) -> Axis:
     return block_axis(key, [*ordered, empty] if empty else ordered, labelling.name)
 
 
-def _sequence_axis(key: str, parts: Sequence[Part], members: Sequence[Part]) -> Axis:
-    """Join in the order given. Files with other variables form series that run side by side."""
-    store = [parts[0]] if parts[0].is_store else []
-    files = [part for part in members if not part.is_store] or parts[len(store) :]
-    series: list[tuple[set[str], list[Part]]] = []
-    for part in files:
-        names = {name for name in part.data if key in part.keys_of(name) or key not in part.sizes}
-        if key not in part.sizes:
-            names = {name for name in names if part.variables[name].dims} or names
-        found = next((item for item in series if item[0] & names or item[0] == names), None)
-        if found is None:
-            series.append(found := (set(), []))
-        found[0].update(names)
-        found[1].append(part)
-    longest = max((files for _, files in series), key=len)
-    # One file among many, with variables of its own, holds what they all have in common.
-    runs = [run for _, run in series if len(run) > 1 or len(longest) == 1 or key in run[0].sizes]
-    for run in runs:
-        if len(run) != len(longest):
-            raise BadInputError(
-                f"--concat-dim {key}: the series of {longest[0].name} has {len(longest):,} files "
-                f"but that of {run[0].name} has {len(run):,}, and nothing pairs them."
-            )
-    blocks: list[Sequence[Part]] = [store] if store else []
-    return block_axis(key, [*blocks, *zip(*runs, strict=True)])
-
-
 def _ordered(parts: Sequence[Part], axes: Mapping[str, Axis]) -> list[Part]:
     joined = sorted(axes.values(), key=lambda axis: not axis.is_time)
-
-    def start(part: Part, axis: Axis) -> int:
-        places = axis.places.get(part)
-        return axis.size if places is None else int(places.min(initial=axis.size))
-
-    return sorted(parts, key=lambda part: (not part.is_store, [start(part, a) for a in joined]))
+    return sorted(parts, key=lambda part: (not part.is_store, [a.start(part) for a in joined]))

@@ -20,8 +20,9 @@ KEPT_FROM_FIRST = "Attributes that differ between files keep the first file's va
 def with_all_attributes(form: Variable, parts: Sequence[Part], findings: Findings) -> Variable:
     if parts[0].is_store:
         return form
-    retimed = encoding_of(form).clock is not None
-    own = (*_ENCODING, "actual_range") if retimed else _ENCODING
+    # A time's range may be in another file's units.
+    foreign = encoding_of(form).clock is not None and "actual_range" not in form.attrs
+    own = (*_ENCODING, "actual_range") if foreign else _ENCODING
     others = [
         {key: value for key, value in variable.attrs.items() if key not in own}
         for variable in list(dict.fromkeys(part.variables[form.name] for part in parts))[1:]

@@ -20,7 +20,7 @@ class Axis:
 
     An axis is `joined` if it tells parts apart. A part can have a place on an axis that is none of
     its dimensions: it is then stacked there. `label` names the variable that was matched, and
-    `numbers` has its value at each place.
+    `numbers` has its value at each place. Only a joined axis says that it `is_horizontal`.
     """
 
     key: str
@@ -31,6 +31,7 @@ class Axis:
     is_time: bool = False
     spell: Callable[[int], str] = str
     numbers: Array | None = None
+    is_horizontal: bool = False
 
     @property
     def name(self) -> str:
@@ -38,6 +39,11 @@ class Axis:
 
     def describe(self, place: int) -> str:
         return f"{self.name}={self.spell(place)}"
+
+    def start(self, part: Part) -> int:
+        """Return a part's first place, or the axis's size if it has none."""
+        places = self.places.get(part)
+        return self.size if places is None else int(places.min(initial=self.size))
 
     def stacks(self, part: Part) -> bool:
         return part in self.places and self.key not in part.sizes
@@ -88,7 +94,7 @@ def joined_axis(key: str, labelling: Labelling) -> Axis:
         places[first] = np.arange(len(labelling.codes[first]))
     numbers = None if labelling.numbers is None else labelling.numbers[order]
     is_time = tells_time(labelling.variable)
-    axis = Axis(
+    return Axis(
         key,
         len(order),
         places,
@@ -97,10 +103,8 @@ def joined_axis(key: str, labelling: Labelling) -> Axis:
         is_time,
         lambda at: labelling.spell(order[at]),
         numbers,
+        is_horizontal(labelling.variable) and labels_own_dimension(labelling.variable),
     )
-    if is_horizontal(labelling.variable) and labels_own_dimension(labelling.variable):
-        _check_tiles(axis)
-    return axis
 
 
 def _moved(labelling: Labelling, position: Array) -> dict[Part, Array]:
@@ -149,18 +153,6 @@ def _after_store(store: Part, labelling: Labelling) -> Array:
             "adds at the end. Leave that file out, or convert all the files again with --overwrite."
         )
     return np.concatenate([old, new[::-1] if direction < 0 else new])
-
-
-def _check_tiles(axis: Axis) -> None:
-    """Refuse grids whose points lie between each other's: those are no tiles of one grid."""
-    for part, places in axis.places.items():
-        if places.size and np.ptp(places) >= len(places):
-            stray = int(np.setdiff1d(np.arange(places.min(), places.max()), places)[0])
-            other = next(other for other, own in axis.places.items() if stray in own)
-            raise BadInputError(
-                f"{part.name} and {other.name} are on different grids: only the second has "
-                f"{axis.describe(stray)}. Regrid them, or convert them to separate stores."
-            )
 
 
 def block_axis(key: str, blocks: Sequence[Sequence[Part]], label: str | None = None) -> Axis:

@@ -14,6 +14,7 @@ from nc2zarr.pulse import pulse
 from nc2zarr.sources.combine.mosaic import Mosaic
 from nc2zarr.sources.combine.parts import encoding_of
 from nc2zarr.sources.combine.pieces import Piece
+from nc2zarr.sources.edits.labels import printing_slack
 from nc2zarr.sources.edits.recode import Encoding
 
 _SLAB_BYTES = 8 * MIB
@@ -110,7 +111,7 @@ class Comparison:
             slack += (_step(one) + _step(other)) / 2
         if self._is_coordinate and not old.clock:
             slack += min(4 * _EPS4 * np.abs(left[np.isfinite(left)]).max(initial=0), 1e-4)
-            slack += np.abs(left) * _EPS4
+            slack += np.abs(left) * _EPS4 + max(printing_slack(left), printing_slack(right))
         return np.asarray((left == right) | ((np.abs(left - right) <= slack) & np.isfinite(left)))
 
 

@@ -138,8 +138,7 @@ def _varies(name: str, parts: Sequence[Part], keys: Keys, axis: Axis, whole: Arr
     comparison = Comparison(is_coordinate=name in parts[0].coordinates)
     firsts: dict[tuple[object, ...], Piece] = {}
     for piece in pieces_of(name, parts, keys, whole.axes):
-        places = (other.places.get(piece.part) for other in others)
-        starts = [-1 if own is None else int(own.min(initial=2**62)) for own in places]
+        starts = [other.start(piece.part) for other in others]
         first = firsts.setdefault((piece.box, *starts), piece)
         apart = not np.array_equal(axis.places[first.part], axis.places[piece.part])
         if apart and comparison.first_difference(first, piece):

@@ -1,6 +1,7 @@
 """Put the labels that several files give one dimension on a single scale."""
 
 import itertools
+import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 
@@ -8,7 +9,7 @@ import numpy as np
 
 from nc2zarr.errors import BadInputError
 from nc2zarr.model.schema import Array, Variable
-from nc2zarr.model.times import SECOND, Instants, format_instant
+from nc2zarr.model.times import DAY, SECOND, Instants, calendar_of, format_instant, period
 from nc2zarr.sources.combine.parts import Part, encoding_of
 from nc2zarr.sources.edits.labels import is_date_text, plain_labels, rounding_slack
 from nc2zarr.sources.edits.ranges import spelled_dates
@@ -16,6 +17,7 @@ from nc2zarr.sources.edits.text import is_text
 from nc2zarr.sources.listing import natural_key
 
 MISSING = -1
+_DIGIT_DATE = re.compile(r"(\d{4})(\d\d)(\d\d)?(\d\d)?")
 
 
 @dataclass(frozen=True, eq=False)
@@ -121,9 +123,22 @@ def _rank_numbers(name: str, vectors: Sequence[tuple[Part, Array]]) -> _Ranking:
     return (
         _split(ranks, labels),
         len(firsts),
-        numbers.astype("f8"),
+        _on_a_scale(numbers.astype("f8"), calendar_of(vectors[0][0].variables[name].attrs)),
         lambda at: _spelled(numbers[at]),
     )
+
+
+def _on_a_scale(numbers: Array, calendar: str) -> Array:
+    """Turn dates such as 201812, 20181231.5 or 2018123118 into days. Leave other numbers."""
+    days = []
+    for whole, fraction in (divmod(number, 1) for number in numbers.tolist()):
+        if not (digits := _DIGIT_DATE.fullmatch(f"{whole:.0f}")):
+            return numbers
+        year, month, day, hour = digits.groups()
+        if not (span := period(f"{year}-{month}-{day or 1}T{hour or 0}", calendar)):
+            return numbers
+        days.append(span[0] / (DAY * SECOND) + fraction)
+    return np.array(days)
 
 
 def _rank_times(name: str, vectors: Sequence[tuple[Part, Array]]) -> _Ranking:

@@ -69,9 +69,7 @@ def _separates(labelling: Labelling, axes: Sequence[Axis]) -> bool:
     """Whether two files with another value of this scalar hold one variable at the same place."""
     seen: dict[tuple[object, ...], int] = {}
     for part, codes in labelling.codes.items():
-        starts = [
-            axis.places[part].min(initial=axis.size) if part in axis.places else -1 for axis in axes
-        ]
+        starts = [axis.start(part) for axis in axes]
         for name in part.data:
             if seen.setdefault((name, *starts), codes[0]) != codes[0]:
                 return True

@@ -54,6 +54,12 @@ class Setting:
         start = f"'{self.name}' has different values{self._where(box)} {files}."
         if self.has_steps and (self.whole.joined or self.store):
             return f"{start} Choose with --duplicates first or last."
+        labelled = [axis.label for axis in self.axes if axis and axis.key in self.whole.forced]
+        if self.has_steps and labelled:
+            return (
+                f"{start} Both have the same '{labelled[0]}'. To join them end to end all the "
+                f"same, add --drop-variables {labelled[0]}; or choose with --duplicates."
+            )
         if self.has_steps:
             return (
                 f"{start} No coordinate tells the files apart. Name the dimension to join or stack "

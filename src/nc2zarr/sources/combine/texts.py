@@ -29,7 +29,8 @@ def with_common_texts(
         if any(char_width(item) is not None and item.dims[-1] in real for item in variables):
             continue
         if store and name in store.schema.variables:
-            targets[name] = store.schema.variables[name]
+            if is_text(store.schema.variables[name]):
+                targets[name] = store.schema.variables[name]
             continue
         widest = max(variables, key=lambda v: (v.dtype.hasobject, char_width(v) or v.itemsize))
         if char_width(widest) is not None:
@@ -39,7 +40,9 @@ def with_common_texts(
     for source in sources:
         own = source.schema.variables
         odd = [
-            name for name in targets.keys() & own.keys() if _form(own[name]) != _form(targets[name])
+            name
+            for name in sorted(targets.keys() & own.keys())
+            if is_text(own[name]) and _form(own[name]) != _form(targets[name])
         ]
         for name in odd:
             findings.reconciled("string width", name)

@@ -19,6 +19,7 @@ from nc2zarr.sources.edits.text import as_strings, is_text
 _DATE_TEXTS = ("times", "xtime", "time")
 # The lowest rank: a number that only the `coordinates` attribute ties to its dimension.
 _PLAIN = 5
+_EPS4 = float(np.finfo("f4").eps)
 
 
 def is_date_text(variable: Variable) -> bool:
@@ -98,11 +99,27 @@ def plain_labels(variable: Variable, stored: Array) -> Array:
 def rounding_slack(*vectors: Array) -> float:
     """Return how far apart two floats can be and still be one label, given each file's labels.
 
-    It allows for a passage through float32, but stays well under the spacing of neighbours.
+    It allows for a passage through float32, or through text in one of several files, but stays
+    well under the spacing of neighbours.
     """
-    reach, spacing = 0.0, np.inf
+    reach, spacing, printed = 0.0, np.inf, 0.0
     for labels in vectors:
         known = np.unique(labels[np.isfinite(labels)].astype("f8"))
         reach = max(reach, np.abs(known).max(initial=0))
         spacing = min(spacing, np.diff(known).min(initial=np.inf))
-    return float(min(4 * np.finfo("f4").eps * reach, 0.1 * spacing if spacing < np.inf else 1e-4))
+        printed = max(printed, printing_slack(known) if len(vectors) > 1 else 0)
+    if spacing == np.inf:
+        return float(min(4 * _EPS4 * reach, 1e-4))
+    return float(min(4 * _EPS4 * reach + min(printed, 0.01 * spacing), 0.1 * spacing))
+
+
+def printing_slack(values: Array) -> float:
+    """Return half of the last decimal place, if coordinates look rounded to 3, 4 or 5 places.
+
+    Fewer places are no sign of rounding: 0.25 is exact.
+    """
+    known = values[np.isfinite(values)].astype("f8")
+    for places in range(2, 6) if known.size else ():
+        if (np.abs(known - known.round(places)) <= _EPS4 * np.abs(known)).all():
+            return min(0.5 * 10.0**-places, 1e-3 * float(np.ptp(known))) if places > 2 else 0.0
+    return 0.0

@@ -13,9 +13,12 @@ import numpy as np
 
 from nc2zarr.errors import RefusedError, did_you_mean
 from nc2zarr.model.references import KEYED, holds_names
+from nc2zarr.model.rounding import KEEP_BITS
 from nc2zarr.model.schema import Attributes, Variable
 from nc2zarr.sources.base import Source
 from nc2zarr.sources.edits.edited import assemble, name_of, opener
+from nc2zarr.sources.netcdf.text import safe_name
+from nc2zarr.store.metadata import DIMENSIONS
 
 _OF_THE_VARIABLES_TYPE = ("_FillValue", "missing_value", "flag_values", "flag_masks")
 _NUMERIC = (
@@ -23,6 +26,14 @@ _NUMERIC = (
     *("scale_factor", "add_offset", "valid_range", "valid_min", "valid_max", "actual_range"),
 )
 _TEXTUAL = ("units", "long_name", "standard_name", "comment", "title", "history", "source")
+
+
+def check_name(name: str, flag: str) -> None:
+    """Refuse a new name that a store, or an attribute that lists names, can't hold."""
+    if name.split() != [name] or not name.isprintable() or safe_name(name) != name:
+        raise RefusedError(
+            f"{flag}: '{name}' can't be a name. Use one word, with no slash and no dot first."
+        )
 
 
 def rename(
@@ -42,8 +53,7 @@ def rename(
             raise RefusedError(
                 f"--rename: there is no variable or dimension '{old}'. {did_you_mean(old, known)}"
             )
-        if "/" in new or not new.strip(".") or not new.isprintable() or len(new.split()) > 1:
-            raise RefusedError(f"--rename: '{new}' can't be a name. Use one word, with no '/'.")
+        check_name(new, "--rename")
     return [renamed(source, names) for source in sources]
 
 
@@ -118,6 +128,10 @@ def set_attributes(
     changes: dict[str, dict[str, str]] = {}
     for target, value in settings.items():
         owner, _, name = target.rpartition(":")
+        if name.strip() in (DIMENSIONS, KEEP_BITS):
+            raise RefusedError(
+                f"--set-attr: '{name}' describes the store itself, so it is not set."
+            )
         owner = owner.strip().strip("/")
         owners = [owner] if owner in known else [n for n in known if n.endswith(f"/{owner}")]
         if strict and not owners:

@@ -3,11 +3,13 @@
 from collections.abc import Collection, Sequence
 from dataclasses import replace
 
-from nc2zarr.model.events import Listener
+from nc2zarr.errors import RefusedError
+from nc2zarr.model.events import Listener, Notice
+from nc2zarr.model.references import coordinates, is_scalar_time
 from nc2zarr.model.schema import Schema
 from nc2zarr.options.reading import Reading
 from nc2zarr.sources.base import Source
-from nc2zarr.sources.edits.choose import choose
+from nc2zarr.sources.edits.choose import choose, matching
 from nc2zarr.sources.edits.keep_bits import keep_bits
 from nc2zarr.sources.edits.metadata import rename, set_attributes
 from nc2zarr.sources.edits.select import select_indices, select_labels
@@ -15,7 +17,11 @@ from nc2zarr.sources.edits.unpack import unpack
 
 
 def before_joining(
-    sources: Sequence[Source], reading: Reading, keep: Collection[str], store: Schema | None = None
+    sources: Sequence[Source],
+    reading: Reading,
+    keep: Collection[str],
+    listen: Listener,
+    store: Schema | None = None,
 ) -> tuple[list[Source], Reading]:
     """Mend and cut each file, so that only what is wanted has to fit together.
 
@@ -23,11 +29,38 @@ def before_joining(
     schema of the store that they are appended to.
     """
     reading = _with_new_names(reading)
-    edited = rename(sources, reading.rename, strict=store is None)
-    edited = set_attributes(edited, reading.set_attr, strict=store is None)
-    edited, unlabelled = select_labels(edited, reading.select, may_be_empty=store is not None)
-    edited = choose(edited, reading.variables, reading.drop_variables, keep, store)
-    return edited, replace(reading, select=unlabelled)
+    mended = rename(sources, reading.rename, strict=store is None)
+    mended = set_attributes(mended, reading.set_attr, strict=store is None)
+    cut, unlabelled = select_labels(mended, reading.select, may_be_empty=store is not None)
+    if len(cut) < len(mended) and not store:
+        _tell_lost(mended, cut, reading, listen)
+    chosen = choose(cut, reading.variables, reading.drop_variables, keep, store)
+    if len(chosen) == 1 < len(mended) and not (store or reading.concat_dim):
+        reading = replace(reading, concat_dim=_scene_time(mended, chosen[0]))
+    return chosen, replace(reading, select=unlabelled)
+
+
+def _tell_lost(
+    sources: Sequence[Source], cut: Sequence[Source], reading: Reading, listen: Listener
+) -> None:
+    """Name the variables whose files all lie outside the selection."""
+    lost = {name for source in sources for name in source.schema.variables}
+    lost -= {name for source in cut for name in source.schema.variables}
+    lost -= {name for word in reading.drop_variables for name in matching(word, lost)}
+    if wanted := sorted(name for word in reading.variables for name in matching(word, lost)):
+        raise RefusedError(f"--select matches nothing in the files that hold '{wanted[0]}'.")
+    if lost and not reading.variables:
+        listen(Notice(f"--select leaves nothing of: {', '.join(sorted(lost))}.", warning=True))
+
+
+def _scene_time(sources: Sequence[Source], left: Source) -> str | None:
+    """Name the scalar time that would be a dimension, had more than one file been selected."""
+    times = [item for item in left.schema.variables.values() if is_scalar_time(item)]
+    fields = left.schema.variables.keys() - coordinates(left.schema)
+    series = [item for item in sources if fields <= item.schema.variables.keys()]
+    if not times or len(series) < 2:
+        return None
+    return min(times, key=lambda item: item.basename != "time").name
 
 
 def after_joining(source: Source, reading: Reading, listen: Listener) -> Source:

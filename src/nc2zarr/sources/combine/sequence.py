@@ -1,0 +1,53 @@
+"""`--concat-dim` along a dimension that has no labels: files follow in the order given."""
+
+from collections.abc import Sequence
+
+from nc2zarr.errors import BadInputError
+from nc2zarr.sources.combine.axis import Axis, block_axis
+from nc2zarr.sources.combine.parts import Part
+
+
+def sequence_axis(
+    key: str, parts: Sequence[Part], members: Sequence[Part], labelled: Sequence[Axis]
+) -> Axis:
+    """Files with other variables, or at other places on `labelled` axes, run side by side."""
+    store = [parts[0]] if parts[0].is_store else []
+    files = [part for part in members if not part.is_store] or parts[len(store) :]
+    by_place: dict[tuple[int, ...], list[Part]] = {}
+    for part in files:
+        by_place.setdefault(tuple(axis.start(part) for axis in labelled), []).append(part)
+    runs = [run for there in by_place.values() for run in _series(key, there)]
+    if max(map(len, runs)) == 1:
+        # Forecasts, say: no two start at the same time, and each has its own place.
+        runs = _series(key, files)
+    longest = max(runs, key=len)
+    # One file among many, with variables of its own, holds what they all have in common.
+    alone = {run[0] for run in _series(key, files) if len(run) == 1 and key not in run[0].sizes}
+    runs = [run for run in runs if run[0] not in alone or len(longest) == 1]
+    for run in runs:
+        if len(run) != len(longest):
+            raise BadInputError(
+                f"--concat-dim {key}: the series of {longest[0].name} has {len(longest):,} files "
+                f"but that of {run[0].name} has {len(run):,}, and nothing pairs them."
+            )
+    blocks: list[Sequence[Part]] = [store] if store else []
+    return block_axis(key, [*blocks, *zip(*runs, strict=True)])
+
+
+def _series(key: str, files: Sequence[Part]) -> list[list[Part]]:
+    """Group the files that hold the same variables."""
+    series: list[tuple[set[str], list[Part]]] = []
+    for part in files:
+        names = _fields(key, part)
+        found = next((item for item in series if item[0] & names or item[0] == names), None)
+        if found is None:
+            series.append(found := (set(), []))
+        found[0].update(names)
+        found[1].append(part)
+    return [run for _, run in series]
+
+
+def _fields(key: str, part: Part) -> set[str]:
+    if key in part.sizes:
+        return {name for name in part.data if key in part.keys_of(name)}
+    return {name for name in part.data if part.variables[name].dims} or set(part.data)

@@ -1,0 +1,76 @@
+"""From what the user typed to a list of inputs."""
+
+import os
+from pathlib import Path
+
+import pytest
+
+from nc2zarr.errors import BadInputError
+from nc2zarr.options.running import Remote
+from nc2zarr.sources.listing import expand
+
+
+def touch(*names, content=b""):
+    for name in names:
+        Path(name).parent.mkdir(parents=True, exist_ok=True)
+        Path(name).write_bytes(content)
+
+
+def found(*inputs):
+    return [os.path.relpath(path) for path in expand(inputs, Remote())]
+
+
+def test_globs_sort_numbers_by_value_and_can_descend():
+    touch("a/f10.nc", "a/f2.nc", "a/b/f1.nc")
+    assert found("a/*.nc") == ["a/f2.nc", "a/f10.nc"]
+    assert found("**/f1*.nc") == ["a/b/f1.nc", "a/f10.nc"]
+
+
+def test_a_name_that_exists_is_no_pattern_or_list():
+    touch("run[1].nc", "run1.nc", "@home.nc")
+    assert found("run[1].nc", "@home.nc") == ["run[1].nc", "@home.nc"]
+
+
+def test_a_folder_gives_its_netcdf_files_and_nothing_else():
+    touch("d/a.NC", "d/2020/b.nc4", "d/README", "d/a.nc.md5", "d/._a.nc", "d/.git/c.nc")
+    touch("d/wrfout_d01", "d/c.nc.part", "d/out.zarr/t/c/0", content=b"CDF\x01")
+    os.symlink("..", "d/2020/loop")
+    assert found("d") == ["d/2020/b.nc4", "d/a.NC", "d/wrfout_d01"]
+
+
+def test_a_file_counts_once_under_any_of_its_names():
+    touch("d/a.nc", "b.nc")
+    os.symlink("d/a.nc", "link.nc")
+    assert found("b.nc", "d", "link.nc", "./b.nc") == ["b.nc", "d/a.nc"]
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-16-be"])
+@pytest.mark.parametrize("end", ["\n", "\r\n", "\r"])
+def test_a_list_is_read_as_editors_save_it(encoding, end):
+    touch("d/é 2.nc", "d/1.nc", "d/x1.nc")
+    lines = ["# inputs", '"d/é 2.nc"', "", "  d\\1.nc ", "d/x*.nc"]
+    Path("list.txt").write_bytes(end.join(lines).encode(encoding))
+    assert found("@list.txt") == ["d/é 2.nc", "d/1.nc", "d/x1.nc"]
+
+
+def test_a_list_may_name_files_beside_itself():
+    touch("d/a.nc")
+    Path("d/list.txt").write_text("a.nc\nabsent.nc\n")
+    assert found("@d/list.txt") == ["d/a.nc", "absent.nc"]
+
+
+@pytest.mark.parametrize(
+    ("given", "words"),
+    [
+        ("*.nc4", r"no NetCDF files in \*.nc4"),
+        ("empty", "no NetCDF files in empty"),
+        ("@absent.txt", "absent.txt can't be read"),
+        ("@empty/blank.txt", "is empty"),
+        ("@data.nc", "not a list"),
+    ],
+)
+def test_what_yields_nothing_is_refused(given, words):
+    touch("empty/blank.txt", content=b"\n# none\n")
+    touch("data.nc", content=b"CDF\x01")
+    with pytest.raises(BadInputError, match=words):
+        found("data.nc", given)
