@@ -3,11 +3,11 @@
 import csv
 import json
 import math
-import os
 from xml.etree import ElementTree
 
 import pytest
-from support.needs import need
+from support.browser import offline_page
+from support.files import write_weather
 
 from nc2zarr.bench.sheet import Chart, Column, Sheet, Table
 from nc2zarr.bench.sheet_files import save_sheet
@@ -68,17 +68,18 @@ def test_a_bad_path_is_refused_before_any_work(option, path, reason):
         build(Reporting, {option: path})
 
 
-def test_the_page_works_in_a_browser_and_needs_nothing_else(tmp_path):
-    chromium = os.environ.get("NC2ZARR_TEST_CHROMIUM")
-    need(chromium, "needs the browser of .ci/services/browser.sh")
-    from playwright.sync_api import sync_playwright
+@pytest.mark.parametrize("file_format", ["NETCDF4", "NETCDF3_CLASSIC"])
+def test_a_report_never_replaces_a_netcdf_file(file_format):
+    write_weather("in.nc", format=file_format)
+    with pytest.raises(RefusedError, match="is a NetCDF file"):
+        build(Reporting, {"csv": "in.nc"})
 
+
+def test_the_page_works_in_a_browser_and_needs_nothing_else(tmp_path):
     path = tmp_path / "runs.html"
     save_sheet(SHEET, Reporting(report=str(path)))
     requests, complaints = [], []
-    with sync_playwright() as playwright:
-        browser = playwright.chromium.launch(executable_path=chromium)
-        page = browser.new_page(offline=True, viewport={"width": 400, "height": 800})
+    with offline_page(viewport={"width": 400, "height": 800}) as page:
         page.on("request", lambda request: requests.append(request.url))
         for event in ("console", "pageerror", "dialog"):
             page.on(event, lambda said: complaints.append(str(said)))
@@ -96,5 +97,4 @@ def test_the_page_works_in_a_browser_and_needs_nothing_else(tmp_path):
         assert times.all_inner_texts() == ["30 ms", "2.0 s", "11.0 s"]
         heading.press("Enter")
         assert times.all_inner_texts() == ["11.0 s", "2.0 s", "30 ms"]
-        browser.close()
     assert (requests, complaints) == ([path.as_uri()], [])

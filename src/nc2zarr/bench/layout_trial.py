@@ -159,5 +159,5 @@ class _Trial:
             cluster=Cluster(executor="threads"),
         )
         began = time.perf_counter()
-        write_store(location, lambda _: change, request, ignore)
+        write_store(location, lambda *_: change, request, ignore)
         self.write_seconds = time.perf_counter() - began

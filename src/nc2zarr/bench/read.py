@@ -9,16 +9,26 @@ from dataclasses import dataclass, field
 from nc2zarr.bench.agreement import difference
 from nc2zarr.bench.clients import Client
 from nc2zarr.bench.patterns import Read, named_read, own_read
-from nc2zarr.bench.read_demo import demo_targets
 from nc2zarr.bench.stopwatch import Audit, audit, lap, warm_up
 from nc2zarr.bench.targets import Target, open_target, stores_in, with_sources
 from nc2zarr.bench.timings import Timings
 from nc2zarr.bench.variables import comparable
 from nc2zarr.errors import RefusedError
 from nc2zarr.model.events import Listener, Notice, Progress, ignore
+from nc2zarr.model.sizes import GIB, format_size
 from nc2zarr.options.measuring import Reads, Timing
 from nc2zarr.options.running import Remote
 from nc2zarr.planners.axes import axis_roles
+
+_LONG_JOB = 50 * GIB
+
+
+def _chunk_bytes(client: Client, read: Read) -> int | None:
+    """Return the size of the chunks that a read touches, or None if there are no chunks."""
+    chunks = client.target.chunks(client.variable.name)
+    if not chunks:
+        return None
+    return read.chunks_touched(chunks) * math.prod(chunks) * client.variable.itemsize
 
 
 @dataclass(frozen=True)
@@ -36,10 +46,8 @@ class Result:
     @property
     def decoded_bytes(self) -> int | None:
         """What the client must decode or, of values that lie in a row, what it fetched."""
-        variable = self.client.variable
-        if chunks := self.client.target.chunks(variable.name):
-            return self.read.chunks_touched(chunks) * math.prod(chunks) * variable.itemsize
-        return self.audit.traffic and self.audit.traffic.nbytes
+        fetched = self.audit.traffic and self.audit.traffic.nbytes
+        return _chunk_bytes(self.client, self.read) or fetched
 
     @property
     def wanted_bytes(self) -> int:
@@ -73,6 +81,8 @@ def bench_read(
     if locations:
         targets = [open_target(place, remote, listen) for place in dict.fromkeys(locations)]
     elif not (targets := list(_stores_here(remote, listen))):
+        from nc2zarr.bench.read_demo import demo_targets
+
         said = "There is no Zarr store in this folder, so this compares layouts of a small sample."
         listen(Notice(said))
         with tempfile.TemporaryDirectory(prefix="nc2zarr-bench-") as folder:
@@ -102,6 +112,13 @@ def compare(
     ]
     if not heats:
         raise RefusedError(f"There is nothing to read. {' '.join(comparison.notes)}".strip())
+    work = (timing.repeat + 1) * sum(
+        _chunk_bytes(client, read) or read.size * client.variable.itemsize
+        for read, clients in heats
+        for client in clients
+    )
+    if work > _LONG_JOB:
+        listen(Notice(f"This decodes {format_size(work)}. --patterns and --repeat make it less."))
     broken: set[Target] = set()
     for client in dict.fromkeys(client for _, clients in heats for client in clients):
         try:

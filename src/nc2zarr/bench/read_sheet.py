@@ -27,12 +27,13 @@ def read_sheet(comparison: Comparison) -> Sheet:
         Chart("bars", "Time to read", "pattern", ("read_seconds",), series, spread, log=True),
         Chart("bars", "Read amplification", "pattern", ("amplification",), series, log=True),
     ]
+    rows = list(map(_row, results))
     setup = {"reader": timing.reader, "cache": timing.cache, "repeat": timing.repeat}
     return Sheet(
         f"Reads of {', '.join(variables)}",
         [
             Table("stores", "Stores", _STORE_COLUMNS, list(_store_rows(results))),
-            Table("reads", "Reads", _columns(several), list(map(_row, results)), charts),
+            Table("reads", "Reads", _columns(several), rows, charts, ("pattern", *series)),
         ],
         list(_verdict(comparison)),
         comparison.notes,
@@ -174,7 +175,7 @@ def _waste(results: Sequence[Result]) -> Iterator[str]:
         target = worst.client.target
         chunks = target.chunks(worst.client.variable.name)
         work = (
-            f"decodes {counted(worst.read.chunks_touched(chunks), 'chunk')}"
+            f"decodes {counted(worst.read.chunks_touched(chunks), 'chunk')},"
             if chunks
             else "fetches"
         )
@@ -182,7 +183,7 @@ def _waste(results: Sequence[Result]) -> Iterator[str]:
         command = "rechunk" if target.store else "convert"
         yield (
             f"{worst.read.name} takes {format_duration(_seconds(worst))} from {label} because it "
-            f"{work}{',' if chunks else ''} {format_size(worst.decoded_bytes or 0)} in all, to return "
+            f"{work} {format_size(worst.decoded_bytes or 0)} in all, to return "
             f"{format_size(worst.wanted_bytes)}."
             + (f" If that read matters, {command} with --access {access}." if access else "")
         )

@@ -73,13 +73,17 @@ class Chart:
 
 @dataclass(frozen=True)
 class Table:
-    """`key` names the list of rows in JSON. A row may leave columns out."""
+    """`key` names the list of rows in JSON. A row may leave columns out.
+
+    `row_keys` are the columns that tell the rows apart, if the first is not enough.
+    """
 
     key: str
     title: str
     columns: Sequence[Column]
     rows: Sequence[Row]
     charts: Sequence[Chart] = ()
+    row_keys: Sequence[str] = ()
 
     def column(self, key: str) -> Column:
         return {column.key: column for column in self.columns}[key]

@@ -3,13 +3,16 @@
 import shutil
 import sys
 import textwrap
+from collections.abc import Mapping, Sequence
 
 import click
 
-from nc2zarr.bench.sheet import Sheet, Table
+from nc2zarr.bench.sheet import Column, Sheet, Table
 from nc2zarr.bench.sheet_files import save_sheet, sheet_csv
 from nc2zarr.cli.terminal import Terminal
 from nc2zarr.options.reporting import Reporting
+
+_GAP, _PIPE_WIDTH = 3, 200
 
 
 def show_sheet(terminal: Terminal, sheet: Sheet, reporting: Reporting) -> None:
@@ -35,13 +38,34 @@ def _render(terminal: Terminal, sheet: Sheet) -> None:
 
 
 def _table(terminal: Terminal, table: Table, *, titled: bool) -> None:
-    columns = [column for column in table.columns if not column.detail]
-    terminal.table(
-        [column.heading for column in columns],
-        [[column.format(row.get(column.key)) for column in columns] for row in table.rows],
-        title=table.title if titled else None,
-        right=[column.heading for column in columns if column.unit != "text"],
-    )
+    cells = {
+        column: [column.format(row.get(column.key)) for row in table.rows]
+        for column in table.columns
+        if not column.detail
+    }
+    widths = {column: max(map(len, [column.heading, *cells[column]])) for column in cells}
+    for number, columns in enumerate(_panels(widths, table.row_keys)):
+        if number:
+            terminal.say()
+        terminal.table(
+            [column.heading for column in columns],
+            list(zip(*(cells[column] for column in columns), strict=True)),
+            title=table.title if titled and not number else None,
+            right=[column.heading for column in columns if column.unit != "text"],
+        )
+
+
+def _panels(widths: Mapping[Column, int], row_keys: Sequence[str]) -> list[list[Column]]:
+    """Split a table that is too wide for the terminal. Each part names the rows again."""
+    room = shutil.get_terminal_size().columns if sys.stdout.isatty() else _PIPE_WIDTH
+    names = [column for column in widths if column.key in row_keys] or list(widths)[:1]
+    panels = [list(names)]
+    for column in (column for column in widths if column not in names):
+        needed = sum(widths[shown] + _GAP for shown in panels[-1]) + widths[column]
+        if needed > room and panels[-1] != names:
+            panels.append(list(names))
+        panels[-1].append(column)
+    return panels
 
 
 def _paragraph(terminal: Terminal, text: str) -> None:

@@ -17,6 +17,11 @@ def output_file(value: object) -> str:
         raise RefusedError(f"There is no folder '{folder}' to hold '{path}'. Create it first.")
     if not os.access(path if os.path.exists(path) else folder, os.W_OK):
         raise RefusedError(f"'{path}' can't be written. Choose another place.")
+    # `--csv a.nc b.nc` is an easy slip, and would cost a data file.
+    if os.path.isfile(path) and os.access(path, os.R_OK):
+        with open(path, "rb") as file:
+            if file.read(4) in (b"CDF\x01", b"CDF\x02", b"CDF\x05", b"\x89HDF"):
+                raise RefusedError(f"'{path}' is a NetCDF file. Give another name to write to.")
     return path
 
 

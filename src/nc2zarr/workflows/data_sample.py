@@ -22,7 +22,7 @@ def _slab_shape(variable: Variable, most: int) -> Shape:
     affordable = unit[0] * max(_MOST_WASTE * most // math.prod(unit), 1)
     unit = replaced(unit, 0, min(max(unit[0], _STEPS), variable.shape[0], affordable))
     if math.prod(unit) > most:
-        return slab(unit, replaced(ones, 0, min(unit[0], _STEPS)), most)
+        return slab(unit, replaced(ones, 0, min(unit[0], _STEPS, most)), most)
     return tuple(map(min, slab(variable.shape, unit, most), variable.shape))
 
 
