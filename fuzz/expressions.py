@@ -1,4 +1,4 @@
-"""Fuzz expressions: any text must give values or a refusal, never another exception.
+"""Fuzz expressions: any text must give values or a refusal, and pruning must keep every match.
 
 pip install atheris
 python fuzz/expressions.py -max_total_time=600 -rss_limit_mb=1024 -timeout=10
@@ -16,9 +16,12 @@ with atheris.instrument_imports(include=["nc2zarr.derived"]):
     from nc2zarr.derived.formulas import Formula
     from nc2zarr.derived.parse import parse
     from nc2zarr.derived.prune import may_match
+    from nc2zarr.derived.ranges import Statistics
     from nc2zarr.derived.source import DerivedSource
     from nc2zarr.derived.syntax import FUNCTIONS
     from nc2zarr.errors import RefusedError
+    from nc2zarr.model.box import Box
+    from nc2zarr.model.packing import Packing
     from nc2zarr.model.schema import Schema, Variable
     from nc2zarr.sources.base import load
     from nc2zarr.sources.memory import MemorySource
@@ -43,6 +46,13 @@ WORDS = [
 ]
 
 
+def ranges_of(name, program):
+    """Return the tightest statistics there can be: one for each point."""
+    variable = SOURCE.schema.variables[name]
+    points = Statistics.of_values(variable.dims, Packing.of(variable).physical(load(SOURCE, name)))
+    return points.over(program.dims, Box.whole(program.shape), (1,) * len(program.dims))
+
+
 def check(data: bytes) -> None:
     text = "".join(chr(byte) if byte < 128 else WORDS[byte % len(WORDS)] for byte in data)
     try:
@@ -55,7 +65,9 @@ def check(data: bytes) -> None:
     with contextlib.suppress(RefusedError):
         values = load(DerivedSource(catalog), "result")
         catalog.basis("result")
-        assert may_match(catalog.condition(expression), {}).all() or not values.any()
+        program = catalog.condition(expression)
+        known = {name: ranges_of(name, program) for name in program.input_names}
+        assert (may_match(program, known) | (values == 0)).all()
 
 
 if __name__ == "__main__":

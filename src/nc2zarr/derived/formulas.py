@@ -101,13 +101,13 @@ def formulas_of(store: "ZarrSource | None") -> dict[str, Formula]:
     """Return a store's formulas, less those whose array another tool has since removed or made."""
     if not (store and store.manifest):
         return {}
-    found = _from_section(store.manifest.extras.get(SECTION), str(store.storage))
+    found = from_section(store.manifest.extras.get(SECTION), str(store.storage))
     return {
         name: f for name, f in found.items() if (f.strategy == "store") == (name in store.arrays)
     }
 
 
-def _from_section(section: Any, store: str) -> dict[str, Formula]:
+def from_section(section: Any, store: str) -> dict[str, Formula]:
     """Read a section that anyone may have written. None means that there are no formulas."""
     if section is None:
         return {}

@@ -97,12 +97,14 @@ def evaluate(
     with timed("compute", nbytes), borrowed_buffers() as buffers, np.errstate(all="ignore"):
         for tile in box.pieces(_tile_shape(program, box, max(slots) + 1)):
             targets = {at: out[*tile.within(box), ...] for at, out in outs.items()}
+            # A result's own memory serves as its buffer for the steps that lead up to it.
+            homes = {slots[at]: out for at, out in targets.items() if out.flags.c_contiguous}
             run = _Tile(program, tile, buffers)
             for at, step in enumerate(program.steps):
                 if step.operation == "read":
                     run.values.append(inputs[at][*run.extents[at].within(origins[at]), ...])
                 else:
-                    run.perform(at, slots[at], targets.get(at))
+                    run.perform(at, slots[at], targets.get(at, homes.get(slots[at])))
             for at, target in targets.items():
                 if run.values[at] is not target:
                     target[...] = run.operand(at, tile)
@@ -136,7 +138,9 @@ def _tile_shape(program: Program, box: Box, buffers: int) -> Shape:
     computed = [h for h, step in zip(program.halos, program.steps, strict=True) if step.arguments]
     widest = [max((halo[axis] for halo in computed), default=0) for axis in range(len(box.shape))]
     unit = tuple(min(8 if halo else 1, size) for halo, size in zip(widest, box.shape, strict=True))
-    return slab(box.shape, unit, min(TILE_VALUES, _MOST_TILE_VALUES_ALIVE // max(buffers, 1)))
+    # With one buffer there is little to keep in cache, and the cost of starting a tile counts.
+    most = TILE_VALUES if buffers > 1 else 4 * TILE_VALUES
+    return slab(box.shape, unit, min(most, _MOST_TILE_VALUES_ALIVE // max(buffers, 1)))
 
 
 class _Tile:

@@ -6,7 +6,14 @@ from dataclasses import replace
 
 from nc2zarr.derived.catalog import Catalog
 from nc2zarr.derived.cost import Costs, cheapest, compute_seconds, estimate
-from nc2zarr.derived.formulas import MAX_FORMULAS, Formula, Formulas, is_valid_name
+from nc2zarr.derived.formulas import (
+    MAX_FORMULAS,
+    SECTION,
+    Formula,
+    Formulas,
+    from_section,
+    is_valid_name,
+)
 from nc2zarr.errors import RefusedError
 from nc2zarr.model.box import grid_shape
 from nc2zarr.model.events import Listener, Notice
@@ -17,6 +24,8 @@ from nc2zarr.options.reading import Reading
 from nc2zarr.options.request import Request
 from nc2zarr.planners.cost import FILE_SYSTEMS
 from nc2zarr.sources.edits.choose import matching
+from nc2zarr.storage.open import open_storage
+from nc2zarr.store.job import read_job
 from nc2zarr.workflows.planning import draft_plan
 
 
@@ -84,6 +93,12 @@ def costs_of(
     return found
 
 
+def _settled(request: Request, destination: str) -> Formulas:
+    """Return the formulas of the job to resume. A second timing might choose otherwise."""
+    job = read_job(open_storage(destination, request.remote)) if request.writing.resume else None
+    return from_section(job.extras.get(SECTION), destination) if job else {}
+
+
 def with_strategies(
     catalog: Catalog,
     names: Sequence[str],
@@ -96,7 +111,10 @@ def with_strategies(
     wanted = request.derivation.derive_strategy
     chosen = dict.fromkeys(names, wanted)
     if wanted == "auto":
-        for costs in costs_of(catalog, names, hidden, request, destination):
+        settled = _settled(request, destination)
+        chosen |= {name: settled[name].strategy for name in names if name in settled}
+        open_names = [name for name in names if name not in settled]
+        for costs in costs_of(catalog, open_names, hidden, request, destination):
             chosen[costs.name] = costs.strategy
             totals = (
                 f"{s} {format_duration(c.total_seconds)}" for s, c in costs.strategies.items()
