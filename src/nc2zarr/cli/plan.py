@@ -1,36 +1,18 @@
 """`nc2zarr plan`"""
 
-import json
-from pathlib import Path
-
 import click
 
 from nc2zarr.cli.declare import nc2zarr_command
 from nc2zarr.cli.terminal import Terminal
-from nc2zarr.errors import RefusedError
 from nc2zarr.options.cluster import Cluster
-from nc2zarr.options.declare import texts
+from nc2zarr.options.declare import build, texts
 from nc2zarr.options.derivation import Derivation
 from nc2zarr.options.layout import Layout
 from nc2zarr.options.previewing import Previewing
 from nc2zarr.options.reading import Reading
+from nc2zarr.options.reporting import Reporting, output_file
 from nc2zarr.options.request import Request
 from nc2zarr.options.running import Remote, Resources
-
-_IMAGE_FORMATS = ("png", "svg", "pdf")
-
-
-def _check_outputs(output: str | None, plot: str | None) -> None:
-    if plot and Path(plot).suffix[1:].lower() not in _IMAGE_FORMATS:
-        raise RefusedError(f"--plot: the name '{plot}' must end in .png, .svg or .pdf.")
-    for path in map(Path, filter(None, (output, plot))):
-        if path.is_dir() or not path.parent.is_dir():
-            raise RefusedError(f"Can't write {path}. Name a file in a folder that exists.")
-    # `plan -o a.nc b.nc` is an easy slip, and would cost a data file.
-    if output and Path(output).is_file():
-        with open(output, "rb") as file:
-            if file.read(64).lstrip()[:1] not in (b"", b"{"):
-                raise RefusedError(f"{output} exists and is not a plan. Give -o another name.")
 
 
 @nc2zarr_command(
@@ -70,16 +52,16 @@ def command(
     a year of ERA5.
     """
     from nc2zarr.cli.plan_view import plan_document, show_plan
+    from nc2zarr.workflows.planning import save_plan
     from nc2zarr.workflows.preview import preview
 
-    _check_outputs(output, plot)
+    output, plot = output and output_file(output), build(Reporting, {"plot": plot}).plot
     if not inputs and not previewing.shape:
         inputs = texts(terminal.settings.get("inputs", ()))
     request = Request(reading, derivation, layout, resources, remote=remote, cluster=cluster)
     result = preview(inputs, previewing, request, terminal.listen)
-    document = plan_document(result.plan)
     if output:
-        Path(output).write_text(json.dumps(document, indent=2) + "\n")
+        save_plan(result.plan, output)
         terminal.note(f"Saved the plan in {output}.")
     if plot:
         from nc2zarr.cli.plan_plot import save_plot
@@ -97,4 +79,5 @@ def command(
             show_costs(terminal, result.derived)
 
     derived = [costs.to_json() for costs in result.derived]
+    document = plan_document(result.plan)
     terminal.result(document | {"subject": result.subject, "derived": derived}, render)

@@ -28,7 +28,12 @@ _LINES: dict[str, dict[str, Any]] = {
 _WANTED, _DECODED = "#d55e00", "#f7d08a"
 # Lines any closer than this would merge into a blot.
 _MOST_LINES = 72
-_STYLE: dict[Any, Any] = {"font.size": 8, "text.parse_math": False, "text.usetex": False}
+_STYLE: dict[Any, Any] = {
+    "font.size": 8,
+    "text.parse_math": False,
+    "text.usetex": False,
+    "svg.fonttype": "none",
+}
 
 View = tuple[int, int | None]
 
@@ -39,10 +44,8 @@ def _views(variable: VariablePlan) -> list[View]:
     space = [axis for axis in axes if variable.roles[axis] == HORIZONTAL][-2:]
     across = variable.roles.index(TIME) if TIME in variable.roles else 0
     others = [axis for axis in (*space, *reversed(axes)) if axis != across]
-    if len(space) == 2 and across in space:
-        return [(space[1], space[0])]
-    views: list[View] = [(across, others[0] if others else None)]
-    return views + [(space[1], space[0])] * (len(space) == 2)
+    maps: list[View] = [(space[1], space[0])] if len(space) == 2 else []
+    return maps if maps and across in space else [(across, next(iter(others), None)), *maps]
 
 
 def _edges(variable: VariablePlan, grid: str, axis: int) -> Sequence[int]:

@@ -68,6 +68,11 @@ class Pass:
         """The shape of one stored file or object."""
         return self.shards or self.chunks
 
+    @property
+    def padded_size(self) -> int:
+        """How many values it writes, with edge chunks at their full size."""
+        return self.regions.box.widened(self.chunks).size
+
 
 @dataclass(frozen=True)
 class VariablePlan:
@@ -126,7 +131,7 @@ class VariablePlan:
 
     @property
     def scratch_bytes(self) -> int:
-        return self.itemsize * sum(s.regions.box.widened(s.chunks).size for s in self.stages)
+        return self.itemsize * sum(stage.padded_size for stage in self.stages)
 
 
 @dataclass(frozen=True)

@@ -1,5 +1,6 @@
 """Options that only `plan` has."""
 
+import math
 from collections.abc import Mapping
 from dataclasses import dataclass
 
@@ -7,7 +8,7 @@ from nc2zarr.errors import RefusedError
 from nc2zarr.options.declare import OneOf, option, text
 from nc2zarr.options.layout import lengths
 
-_MOST_AXES = 32
+_MOST_AXES, _MOST_VALUES = 32, 10**18
 _DTYPES = OneOf(
     (
         *("f2", "f4", "f8", "i1", "i2", "i4", "i8", "u1", "u2", "u4", "u8"),
@@ -21,6 +22,8 @@ def _shape(value: object) -> dict[str, int]:
     shape = lengths(value)
     if len(shape) > _MOST_AXES:
         raise RefusedError(f"It has {len(shape)} dimensions, and the limit is {_MOST_AXES}.")
+    if math.prod(shape.values()) > _MOST_VALUES:
+        raise RefusedError(f"It has more values than the limit, {_MOST_VALUES:,}.")
     return shape
 
 

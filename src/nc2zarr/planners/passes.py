@@ -68,7 +68,9 @@ class Copy:
         """Return the time that one core needs for the whole copy."""
         nbytes = float(math.prod(self.shape) * self.itemsize)
         chunks = float(math.prod(grid_shape(self.shape, self.chunks)))
-        writing = nbytes * (_WRITE if self.to_stage else _ENCODE + _WRITE) + chunks * _CREATE
+        # A stage is not compressed, so the padding of its edge chunks is written too.
+        staged = chunks * math.prod(self.chunks) * self.itemsize * _WRITE
+        writing = (staged if self.to_stage else nbytes * (_ENCODE + _WRITE)) + chunks * _CREATE
         if self.source_chunks is None:
             reading = nbytes * _COPY + self._short_runs(block) * _SEEK
         else:
@@ -109,7 +111,7 @@ def _block_lengths(copy: Copy, axis: int) -> list[int]:
 
 def _held_bytes(copy: Copy, block: Lengths, site: Site) -> Any:
     """Return what a task holds, however many threads it has: its block and its open shards."""
-    held = math.prod(block) * copy.itemsize
+    held = math.prod(map(np.minimum, block, map(float, copy.shape))) * copy.itemsize
     if not copy.shards or not site.system.upload_buffer:
         return held
     touched = math.prod(map(ceil_div, block, copy.shards))

@@ -28,6 +28,8 @@ LEAST_STAGE_CHUNK = 64 * KIB
 _LARGEST_STAGE_CHUNK = 4 * MIB
 # Short of scratch space, a direct copy is taken if it is at most this much slower than staging.
 _PATIENCE = 10
+# Each further stage needs the scratch space again, so it must be clearly faster.
+_PER_STAGE = 1.25
 
 
 class Route(NamedTuple):
@@ -115,7 +117,7 @@ def _route(copy: Copy, chain: tuple[Shape, ...], shape: Shape, site: Site) -> Ro
         copies.insert(0, Copy(box, copy.itemsize, copy.source_chunks, chunks, to_stage=True))
     passes, times = zip(*(plan_pass(step, site) for step in copies), strict=True)
     fits = all(step.memory <= site.memory for step in passes)
-    return Route(sum(times) if fits else math.inf, passes)
+    return Route(sum(times) * _PER_STAGE ** max(len(chain) - 1, 0) if fits else math.inf, passes)
 
 
 def choose_route(copy: Copy, shape: Shape, site: Site, may_stage: bool) -> tuple[Pass, ...]:
@@ -128,5 +130,5 @@ def choose_route(copy: Copy, shape: Shape, site: Site, may_stage: bool) -> tuple
         return direct.passes
     staged = (_route(copy, chain, shape, site) for chain in dict.fromkeys(_proposals(copy, site)))
     best = min([direct, *staged], key=lambda route: route.seconds)
-    has_room = nbytes * (len(best.passes) - 1) <= site.scratch_space
+    has_room = sum(s.padded_size for s in best.passes[:-1]) * copy.itemsize <= site.scratch_space
     return best.passes if has_room or direct.seconds > _PATIENCE * best.seconds else direct.passes

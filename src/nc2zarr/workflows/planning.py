@@ -11,7 +11,7 @@ from nc2zarr.errors import RefusedError
 from nc2zarr.executors.venue import Threads, choose_venue
 from nc2zarr.model.events import Listener, ignore
 from nc2zarr.model.plan import Fixed, Plan
-from nc2zarr.model.plan_json import plan_from_json
+from nc2zarr.model.plan_json import plan_from_json, plan_to_json
 from nc2zarr.model.schema import Schema
 from nc2zarr.model.sizes import MIB, format_size
 from nc2zarr.options.layout import Layout
@@ -37,6 +37,10 @@ def read_plan(path: str) -> Plan:
     except RefusedError as error:
         problem = str(error)
     raise RefusedError(f"Can't use the plan {path}. {problem} `nc2zarr plan -o FILE` saves one.")
+
+
+def save_plan(plan: Plan, path: str) -> None:
+    Path(path).write_text(json.dumps(plan_to_json(plan), indent=2) + "\n")
 
 
 def scratch_folder(request: Request, destination: str) -> str:

@@ -1,0 +1,210 @@
+"""The chunks and shards that each wish gives."""
+
+import math
+import sys
+
+import numpy as np
+import pytest
+from support.plans import MAPS, YEAR, plan_of, planned, schema_of, site
+
+from nc2zarr.errors import RefusedError
+from nc2zarr.model.schema import Schema, Variable
+from nc2zarr.model.sizes import GIB, KIB, MIB
+from nc2zarr.planners.cost import predict
+from nc2zarr.planners.fit import misfit
+
+ERA5 = {"time": 8760, "level": 13, "lat": 721, "lon": 1440}
+KINDS = {
+    "grid": (YEAR, None),
+    "deflated": (YEAR, MAPS),
+    "fine grid": (ERA5, (1, 1, 721, 1440)),
+    "mesh": ({"Time": 1000, "nCells": 655362, "nVertLevels": 55}, None),
+    "stations": ({"station": 5000, "time": 100_000}, None),
+    "no time": ({"y": 40_000, "x": 80_000}, (512, 512)),
+    "one axis": ({"obs": 10**9}, None),
+}
+
+
+@pytest.mark.parametrize(("workers", "steps"), [(8, 1095), (40, 219), (4, 1095), (1, 1252)])
+@pytest.mark.parametrize("fs", ["posix", "gpfs"])
+def test_write_gives_each_worker_whole_unsharded_chunks(workers, steps, fs):
+    final = planned(where=site(fs, workers), access="write").final
+    assert (final.chunks, final.shards) == ((steps, 13, 128, 256), None)
+    assert len(final.regions) == math.ceil(8760 / steps)
+
+
+def test_write_cuts_a_step_that_is_over_the_limit_by_itself():
+    variable = planned({"time": 4, "y": 40_000, "x": 40_000}, access="write")
+    assert variable.final.chunks[0] == 1
+    assert GIB < variable.chunk_bytes < 2 * GIB
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_the_default_is_a_few_mib_and_decodes_the_source_once(kind):
+    variable = planned(*KINDS[kind])
+    assert 2 * MIB <= variable.chunk_bytes <= 8 * MIB
+    assert [step.decodes for step in variable.passes] == [1]
+    assert variable.memory < 100 * MIB
+
+
+@pytest.mark.parametrize("kind", ["grid", "deflated", "mesh", "stations"])
+@pytest.mark.parametrize("fs", ["posix", "object"])
+def test_each_pattern_gets_the_layout_that_is_best_for_it(kind, fs):
+    patterns = ("timeseries", "timeseries=3,map=1", "map")
+    plans = [planned(*KINDS[kind], site(fs), access=access) for access in patterns]
+    series, maps = ([predict(p, read, fs).seconds for p in plans] for read in patterns[::2])
+    assert series[0] < series[1] < series[2]
+    assert maps[0] > maps[1] > maps[2]
+    assert all(256 * KIB <= plan.chunk_bytes <= 16 * MIB for plan in plans)
+
+
+def test_a_heavier_weight_moves_the_layout_its_way():
+    steps = [planned(access=f"timeseries={n},map=10").final.chunks[0] for n in (1, 10, 1000)]
+    assert steps[0] < steps[1] < steps[2]
+
+
+def test_point_takes_the_smallest_chunks_that_the_bounds_allow():
+    assert 256 * KIB <= planned(access="point").chunk_bytes < 320 * KIB
+
+
+@pytest.mark.parametrize("fs", ["gpfs", "lustre", "object"])
+@pytest.mark.parametrize("access", ["balanced", "timeseries", "map", "point"])
+def test_shared_file_systems_get_large_files(fs, access):
+    sharded = planned(YEAR, MAPS, site(fs, 8), access=access)
+    assert sharded.final.shards
+    assert sharded.chunk_bytes <= 16 * MIB <= sharded.nbytes / sharded.files
+    for flags in ({"zarr_format": 2}, {"shards": "none"}):
+        plain = planned(YEAR, MAPS, site(fs, 8), access=access, **flags)
+        assert plain.final.shards is None
+        assert plain.chunk_bytes >= 16 * MIB
+
+
+@pytest.mark.parametrize("fs", ["posix", "nvme"])
+def test_local_disks_get_shards_only_against_too_many_files(fs):
+    assert planned(where=site(fs)).final.shards is None
+    large = planned(ERA5, where=site(fs), access="point")
+    assert large.files <= 100_000 < large.chunk_count <= 1_100_000
+
+
+@pytest.mark.parametrize(
+    ("flags", "chunks", "shards"),
+    [
+        ({"chunks": "time=24,lat=-1"}, (24, 13, 128, 256), None),
+        ({"chunks": "time=24,lat=999,lon=16"}, (24, 13, 128, 16), None),
+        ({"chunks": "time=24", "shards": "time=240"}, (24, 13, 128, 256), (240, 13, 128, 256)),
+        ({"chunk_size": "max"}, (1260, 13, 128, 256), None),
+    ],
+)
+def test_explicit_lengths_are_taken_as_given(flags, chunks, shards):
+    final = planned(**flags).final
+    assert (final.chunks, final.shards) == (chunks, shards)
+
+
+def test_axes_left_out_are_planned_where_whole_ones_would_be_huge():
+    variable = planned(chunks="time=-1")
+    assert variable.final.chunks[0] == 8760
+    assert variable.chunk_bytes <= 8 * MIB
+
+
+@pytest.mark.parametrize("size", [100 * KIB, 4 * MIB, 100 * MIB])
+def test_chunk_size_is_a_close_upper_bound(size):
+    assert 0.7 * size <= planned(chunk_size=size).chunk_bytes <= size
+
+
+def test_chunks_are_fitted_into_given_shards():
+    final = planned(shards="time=250").final
+    assert final.shards[0] == 250
+    assert 250 % final.chunks[0] == 0
+
+
+def test_the_limit_leaves_room_for_the_codec():
+    sizes = {"x": 2**31 - 1}
+    assert planned(sizes, dtype="i1", chunks="x=-1", codec="none").final.chunks == (2**31 - 1,)
+    assert planned(sizes, dtype="i1", chunk_size="max").final.chunks == (2**31 - 17,)
+    with pytest.raises(RefusedError, match="This would fit: --chunks x=1073741824"):
+        planned(sizes, dtype="i1", chunks="x=-1")
+
+
+@pytest.mark.parametrize(
+    ("flags", "message"),
+    [
+        ({"chunks": "tim=24"}, "no dimension 'tim'. Did you mean 'time'"),
+        ({"shards": "lng=24"}, "--shards: the input has no dimension 'lng'"),
+        ({"grow": "times=24"}, "--grow: .* Did you mean 'time'"),
+        ({"chunks": "time=24", "shards": "time=100"}, "Try --shards time=96 or 120"),
+        ({"shards": "time=240", "zarr_format": 2}, "Zarr format 2 has no shards"),
+        ({"chunk_size": "2GiB"}, "--chunk-size max gives"),
+        ({"variable": "tt:codec=small"}, "no such variable. Did you mean 't'"),
+    ],
+)
+def test_impossible_wishes_are_refused_with_a_way_out(flags, message):
+    with pytest.raises(RefusedError, match=message):
+        planned(**flags)
+
+
+@pytest.mark.parametrize("access", ["balanced", "timeseries"])
+@pytest.mark.parametrize("fs", ["posix", "object"])
+def test_grow_gives_the_layout_of_the_final_length(access, fs):
+    first = planned(YEAR | {"time": 24}, MAPS, site(fs), access=access, grow="time=8760")
+    last = planned(YEAR, MAPS, site(fs), access=access).final
+    assert (first.final.chunks, first.final.shards) == (last.chunks, last.shards)
+    assert first.shape[0] == first.final.regions.box.stop[0] == 24
+
+
+def test_a_chunk_longer_than_the_time_axis_is_kept_for_appends():
+    assert planned({"time": 5, "lat": 8}, chunks="time=24,lat=99").final.chunks == (24, 8)
+
+
+def test_a_variable_s_own_settings_beat_the_store_s():
+    own = {"u": {"access": "map"}, "v": {"codec": "small", "shards": {"time": 48}}}
+    plan = plan_of(schema_of(YEAR, names="tuv"), chunks="time=24", variable=own)
+    t, u, v = plan.variables.values()
+    assert (t.final.chunks[0], t.final.shards, str(t.codec)) == (24, None, "blosc-lz4:5")
+    assert (u.final.chunks, str(u.codec)) == (MAPS, "blosc-lz4:5")
+    assert (v.final.chunks[0], v.final.shards[0], str(v.codec)) == (24, 48, "blosc-zstd:3")
+
+
+def test_coordinates_and_their_bounds_stay_whole():
+    time = Variable("time", ("time",), (8760,), np.dtype("f8"), {"bounds": "edges"})
+    edges = Variable("edges", ("time", "nv"), (8760, 2), np.dtype("f8"))
+    plan = plan_of(Schema({"time": time, "edges": edges}), chunks="time=1", shards="time=24")
+    assert [v.final.objects for v in plan.variables.values()] == [(8760,), (8760, 2)]
+
+
+def test_a_tight_budget_shrinks_the_default_and_refuses_what_is_explicit():
+    assert misfit(plan_of(schema_of(YEAR, MAPS), site(memory=16 * MIB))) is None
+    problem = misfit(plan_of(schema_of(YEAR), site(workers=40, memory=GIB // 4), access="write"))
+    assert "219 x 13 x 128 x 256 (355.9 MiB)" in problem
+    assert "256.0 MiB" in problem
+
+
+def calls_made(work):
+    count = 0
+
+    def tally(*_):
+        nonlocal count
+        count += 1
+
+    sys.setprofile(tally)
+    try:
+        work()
+    finally:
+        sys.setprofile(None)
+    return count
+
+
+@pytest.mark.parametrize("access", ["balanced", "timeseries"])
+def test_a_petabyte_takes_no_work_for_each_chunk_or_region(access):
+    sizes = {"time": 750_000, "level": 137, "lat": 1801, "lon": 3600}
+
+    def plan():
+        return planned(sizes, (1, 1, 1801, 3600), site("object", 1000), access=access)
+
+    variable = plan()
+    assert variable.nbytes > 1e15
+    assert calls_made(plan) < len(variable.final.regions) / 2
+
+
+def test_alike_variables_are_planned_once():
+    one, many = schema_of(YEAR), schema_of(YEAR, names=[f"v{n}" for n in range(100)])
+    assert calls_made(lambda: plan_of(many)) < 10 * calls_made(lambda: plan_of(one))
