@@ -37,18 +37,26 @@ class _Result:
 
     parts: tuple[bytes | Reference, ...]
 
+    @property
+    def references(self) -> list[Reference]:
+        return [part for part in self.parts if isinstance(part, Reference)]
+
 
 @dataclass(frozen=True)
 class _Call:
-    """A pickled task and its large buffers."""
+    """A pickled task and its large buffers. `slip` is where it lists what it stored."""
 
     shelf: Shelf
     parts: tuple[bytes | _Shared, ...]
+    slip: Any
 
     def __call__(self) -> _Result:
         task = _join([self._fetch(part) for part in self.parts])
         parts = _split(task(), self.shelf.threshold)
-        return _Result(tuple(p if isinstance(p, bytes) else self.shelf.put(p) for p in parts))
+        result = _Result(tuple(p if isinstance(p, bytes) else self.shelf.put(p) for p in parts))
+        if self.slip and result.references:
+            self.shelf.fill_slip(self.slip, result.references)
+        return result
 
     def _fetch(self, part: bytes | _Shared) -> bytes | memoryview:
         if isinstance(part, bytes):
@@ -87,6 +95,7 @@ class References:
         self._shelf = shelf
         self._shared: dict[str, _Shared] = {}
         self._users: Counter[str] = Counter()
+        self._slips: set[Any] = set()
         self._lock = threading.Lock()
 
     def wrap(self, task: Callable[[], Any]) -> Callable[[], Any]:
@@ -94,9 +103,10 @@ class References:
         if (shelf := self._shelf) is None:
             return task
         parts = _split(task, shelf.threshold)
-        return _Call(
-            shelf, tuple(p if isinstance(p, bytes) else self._share(shelf, p) for p in parts)
-        )
+        shared = tuple(p if isinstance(p, bytes) else self._share(shelf, p) for p in parts)
+        if slip := shelf.new_slip():
+            self._slips.add(slip)
+        return _Call(shelf, shared, slip)
 
     def unwrap(self, call: Callable[[], Any], result: Any) -> Any:
         """Return the task's own result, and evict what only this call still needed."""
@@ -106,17 +116,22 @@ class References:
         try:
             return _join([p if isinstance(p, bytes) else shelf.get(p) for p in result.parts])
         finally:
-            for part in (*call.parts, *result.parts):
-                if isinstance(part, Reference):
-                    shelf.evict(part)
-                elif isinstance(part, _Shared):
+            self._slips.discard(call.slip)
+            if call.slip and result.references:
+                shelf.evict_slip(call.slip)
+            for reference in () if call.slip else result.references:
+                shelf.evict(reference)
+            for part in call.parts:
+                if isinstance(part, _Shared):
                     self._release(shelf, part.digest)
 
     def close(self) -> None:
-        """Evict the arguments of calls that failed or were abandoned."""
+        """Evict the arguments and results of calls that failed or were abandoned."""
         with contextlib.suppress(Nc2zarrError):
             while self._shelf and self._shared:
                 self._shelf.evict(self._shared.popitem()[1].reference)
+            while self._shelf and self._slips:
+                self._shelf.evict_slip(self._slips.pop())
 
     def _share(self, shelf: Shelf, data: memoryview) -> _Shared:
         digest = xxhash.xxh3_128_hexdigest(data)

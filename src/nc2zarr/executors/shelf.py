@@ -3,12 +3,13 @@
 import contextlib
 import importlib.util
 import os
+import pickle
 import re
 import shutil
 import threading
 import tomllib
 import uuid
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
@@ -72,6 +73,30 @@ class Shelf:
         with self.explained("evict a value from"):
             for proxy in reference.proxies:
                 self.store().evict(get_key(proxy))
+
+    def new_slip(self) -> Any:
+        """Return a key under which another process can list what it stores, if one is needed.
+
+        Our own connectors need none, since all of a run's share is removed at its end.
+        """
+        if self.kind in (_FOLDER, _REDIS):
+            return None
+        with self.explained("reserve a key in"):
+            connector = self.store().connector
+            return connector.new_key() if hasattr(connector, "new_key") else None
+
+    def fill_slip(self, slip: Any, references: Sequence[Reference]) -> None:
+        with self.explained("store a value in"):
+            self.store().connector.set(slip, pickle.dumps(references))
+
+    def evict_slip(self, slip: Any) -> None:
+        """Evict a slip, and whatever it lists."""
+        with self.explained("evict a value from"):
+            connector = self.store().connector
+            listed = connector.get(slip)
+            connector.evict(slip)
+        for reference in pickle.loads(listed) if listed else ():
+            self.evict(reference)
 
     def store(self) -> "Store[Any]":
         from proxystore.store import Store, unregister_store

@@ -61,12 +61,3 @@ class Streaming:
         "How long to wait for the simulation to start, or for a silent rank or worker.",
         shown="2min",
     )
-
-
-@dataclass(frozen=True)
-class Committing:
-    """Commits"""
-
-    commit_every: float = option(
-        10.0, duration, "DURATION", "The longest that a step waits for its commit.", shown="10s"
-    )

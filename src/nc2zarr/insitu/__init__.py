@@ -1,0 +1,31 @@
+"""Take data straight from a running simulation into Dask and Zarr.
+
+A simulation makes a `Bridge` in each rank. One consumer takes the steps: an `Adapter`, which
+gives Dask arrays, or `ingest`, which writes a store.
+"""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from nc2zarr.insitu.adapter import Adapter, Series
+    from nc2zarr.insitu.bridge import Bridge
+    from nc2zarr.insitu.field import Field
+    from nc2zarr.insitu.ingesting import ingest
+
+__all__ = ["Adapter", "Bridge", "Field", "Series", "ingest"]
+
+# Imported on first use, so that a rank does not load what only a consumer needs.
+_HOMES = {
+    "Adapter": "adapter",
+    "Series": "adapter",
+    "Bridge": "bridge",
+    "Field": "field",
+    "ingest": "ingesting",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(importlib.import_module(f"{__name__}.{_HOMES[name]}"), name)

@@ -1,0 +1,189 @@
+"""The bridge: the one object that a rank of a simulation talks to."""
+
+import operator
+import os
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from types import TracebackType
+from typing import Any, Literal, Self
+
+from numpy.typing import ArrayLike
+
+from nc2zarr.derived.parse import parse
+from nc2zarr.derived.scalar import evaluate
+from nc2zarr.errors import Nc2zarrError, RefusedError, did_you_mean
+from nc2zarr.insitu.description import Parameters, check_parameters, read_description
+from nc2zarr.insitu.field import STEP, Field, check_field, encode_attrs, encode_coords
+from nc2zarr.insitu.uplink import Uplink
+from nc2zarr.model.schema import Attributes
+from nc2zarr.options.declare import OneOf, Parser, count
+from nc2zarr.options.streaming import DEFAULT_TIMEOUT, time_limit
+
+Location = str | os.PathLike[str]
+
+
+@dataclass
+class _Step:
+    """The step being published. `owed` are the arrays that this rank has yet to send."""
+
+    number: int
+    owed: set[str]
+    sealed: bool
+    published: set[str] = field(default_factory=set)
+    sent: list[str] = field(default_factory=list)
+    dropped: bool = False
+
+
+class Bridge:
+    """Hands one rank's blocks to Dask workers. Making it waits for every rank and a consumer.
+
+    Args:
+        scheduler: A Dask scheduler's file or address.
+        rank: This process's number, from 0.
+        ranks: How many processes make a bridge.
+        arrays: A `Field` for each array, by name.
+        coords: `{dim: values}` or `{dim: (values, attrs)}` for whole axes. Rank 0's are used.
+        attrs: Attributes of the run. Rank 0's are used.
+        parameters: Numbers that conditions may name.
+        buffer: How many steps may be published and not yet taken by the consumer.
+        on_full: Whether a step beyond that waits or is dropped.
+        timeout: Seconds to wait for a consumer to appear, or for a silent worker.
+    """
+
+    def __init__(
+        self,
+        scheduler: Location,
+        rank: int,
+        ranks: int,
+        arrays: Mapping[str, Field],
+        *,
+        coords: Mapping[str, Any] | None = None,
+        attrs: Attributes | None = None,
+        parameters: Parameters | None = None,
+        buffer: int = 4,
+        on_full: Literal["wait", "drop"] = "wait",
+        timeout: float = DEFAULT_TIMEOUT,
+    ) -> None:
+        self._values = check_parameters(parameters or {}, rank, ranks)
+        self._rank = operator.index(rank)
+        self._blocks = {name: check_field(name, array) for name, array in arrays.items()}
+        self._waits = _setting("on_full", OneOf(("wait", "drop")), on_full) == "wait"
+        description = {
+            "op": "join",
+            "rank": self._rank,
+            "ranks": operator.index(ranks),
+            "parameters": list(self._values),
+            "arrays": {name: block.to_json() for name, block in self._blocks.items()},
+            "coords": encode_coords(coords or {}, self._blocks) if rank == 0 else {},
+            "attrs": encode_attrs(attrs or {}) if rank == 0 else {},
+        }
+        limits = _setting("buffer", count, buffer), _setting("timeout", time_limit, timeout)
+        self._uplink = Uplink(os.fspath(scheduler), description, *limits)
+        order = self._uplink.order
+        self._every = order.get("every", 1)
+        self._conditions = {
+            name: [parse(text) for text in texts] for name, texts in order.get("arrays", {}).items()
+        }
+        self._held = {n for n, b in self._blocks.items() if b.box.size and n in self._conditions}
+        self._step = _Step(-1, set(), sealed=True)
+        self._closed = False
+
+    @classmethod
+    def from_yaml(
+        cls,
+        path: Location,
+        scheduler: Location,
+        rank: int,
+        ranks: int,
+        parameters: Parameters | None = None,
+    ) -> Self:
+        """Make a bridge from a description whose expressions name `rank` and the parameters."""
+        return cls(scheduler, rank, ranks, **read_description(path, rank, ranks, parameters or {}))
+
+    def publish(self, name: str, block: ArrayLike, step: int) -> bool:
+        """Send a copy of this rank's block, and return whether it was sent.
+
+        It is not if no one asked for it, or if its step is dropped. Steps never go back.
+        """
+        if self._closed:
+            raise RefusedError(f"Can't publish '{name}': the bridge is closed.")
+        if name not in self._blocks:
+            hint = did_you_mean(str(name), self._blocks)
+            raise RefusedError(f"The bridge has no description of '{name}'. {hint}")
+        values = self._blocks[name].interior(block)
+        current = self._reach(name, step)
+        if not (self._uplink.wanted() and name in current.owed):
+            return False
+        if not current.sent:
+            current.dropped = not self._uplink.admit(current.number, wait=self._waits)
+        if not current.dropped:
+            self._uplink.send_block(name, current.number, values)
+        current.sent.append(name)
+        current.owed.remove(name)
+        if not current.owed:
+            self._seal()
+        return not current.dropped
+
+    def close(self) -> None:
+        """End this rank's part of the run, once the worker has every block."""
+        if not self._closed:
+            self._closed = True
+            self._seal()
+            self._uplink.close(None)
+            self._uplink.wanted()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(
+        self,
+        kind: type[BaseException] | None,
+        error: BaseException | None,
+        trace: TracebackType | None,
+    ) -> None:
+        if error is None or (isinstance(error, SystemExit) and not error.code):
+            self.close()
+        elif not self._closed:
+            self._closed = True
+            cause = f"{type(error).__name__}: {error}"
+            self._uplink.close(Nc2zarrError(f"Rank {self._rank} stopped with {cause}"))
+
+    def _reach(self, name: str, step: int) -> _Step:
+        if not (hasattr(step, "__index__") and 0 <= step < 2**63):
+            raise RefusedError(f"The step of '{name}' is {step!r}, not a whole number from 0.")
+        if step < self._step.number:
+            raise RefusedError(
+                f"'{name}' is published for step {step} after step {self._step.number}. "
+                "Publish every array of a step before the next step."
+            )
+        if step > self._step.number:
+            self._begin(operator.index(step))
+        if name in self._step.published:
+            raise RefusedError(f"'{name}' is published twice for step {step}.")
+        self._step.published.add(name)
+        return self._step
+
+    def _begin(self, step: int) -> None:
+        values = self._values | {STEP: step}
+        due = {
+            name
+            for name, conditions in self._conditions.items()
+            if step % self._every == 0 and all(evaluate(c, values) for c in conditions)
+        }
+        self._seal()
+        self._step = _Step(step, due & self._held, sealed=not (due and self._held))
+        if not self._step.owed:
+            # Other ranks may have something due, and their step must not wait for this rank.
+            self._seal()
+
+    def _seal(self) -> None:
+        if not self._step.sealed:
+            self._step.sealed = True
+            self._uplink.seal(self._step.number, self._step.sent, self._step.dropped)
+
+
+def _setting(name: str, parser: Parser, value: object) -> Any:
+    try:
+        return parser(value)
+    except RefusedError as error:
+        raise RefusedError(f"{name}: {error}") from None
