@@ -97,10 +97,12 @@ class Schema:
 class SourceFile:
     """Enough of an input to tell later whether it changed.
 
-    `name` is an absolute path, or a URL without credentials.
+    `name` is an absolute path, or a URL without credentials. `subset` says which part of the
+    file was taken, if not all of it.
     """
 
     name: str
     size: int
     modified_ns: int
     dims: Mapping[str, int] = field(default_factory=dict, compare=False)
+    subset: str = ""

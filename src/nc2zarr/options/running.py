@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 from nc2zarr.errors import RefusedError
 from nc2zarr.options.declare import choice, count, flag, option, size, text, texts
+from nc2zarr.options.reporting import output_file
 
 
 @dataclass(frozen=True)
@@ -59,7 +60,7 @@ class Writing:
     )
     sync: bool = flag("Flush a new store to disk before it is committed.")
     dry_run: bool = flag("Show the plan and write nothing.")
-    profile: str | None = option(None, text, "FILE", "Write an I/O trace that Perfetto opens.")
+    profile: str | None = option(None, output_file, "FILE", "Write an I/O trace for Perfetto.")
 
     def __post_init__(self) -> None:
         if self.overwrite and self.append:

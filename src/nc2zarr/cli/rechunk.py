@@ -1,0 +1,25 @@
+"""`nc2zarr rechunk`"""
+
+import click
+
+from nc2zarr.cli.declare import nc2zarr_command
+from nc2zarr.cli.terminal import Terminal
+from nc2zarr.options.request import Request
+
+
+@nc2zarr_command(
+    "rechunk",
+    Request,
+    examples=[
+        "nc2zarr rechunk maps.zarr series.zarr --access timeseries --max-memory 2GiB",
+        "nc2zarr rechunk v2.zarr v3.zarr --shards time=240 --codec small",
+    ],
+)
+@click.argument("store", type=click.Path(readable=False))
+@click.argument("output", type=click.Path(readable=False))
+def command(terminal: Terminal, request: Request, store: str, output: str) -> None:
+    """Copy a Zarr store, ours or not, into another layout, codec or format."""
+    from nc2zarr.cli.report_view import show_report
+    from nc2zarr.workflows.convert import rechunk
+
+    show_report(terminal, rechunk(store, output, request, terminal.listen))

@@ -1,0 +1,111 @@
+"""When a stored value counts as the source's."""
+
+from dataclasses import dataclass
+from typing import Any, Self
+
+import numpy as np
+
+from nc2zarr.model.packing import Packing
+from nc2zarr.model.rounding import KEEP_BITS, within_bound
+from nc2zarr.model.schema import Array, Variable
+from nc2zarr.model.times import calendar_of, counts_time
+
+# A float32 `scale_factor` comes back from JSON as a float64, and unpacks a little differently.
+_PACKING_TOLERANCE = 2.0**-22
+
+Clock = tuple[str, str]
+
+
+def _clock(variable: Variable) -> Clock | None:
+    attrs = variable.attrs
+    return (str(attrs["units"]), calendar_of(attrs)) if counts_time(attrs) else None
+
+
+@dataclass(frozen=True)
+class Equality:
+    """Stored values must be the same, unless the store has an encoding of its own.
+
+    Then the physical values, or the dates, must be. Values that were rounded to `bits` must be
+    within their bound.
+    """
+
+    packings: tuple[Packing, Packing] | None = None
+    clocks: tuple[Clock, Clock] | None = None
+    bits: int | None = None
+
+    @classmethod
+    def between(cls, stored: Variable, source: Variable) -> Self:
+        if stored.dtype.kind not in "iuf" or source.dtype.kind not in "iuf":
+            return cls()
+        ours, theirs = _clock(stored), _clock(source)
+        clocks = (ours, theirs) if ours and theirs and ours != theirs else None
+        packings = Packing.of(stored), Packing.of(source)
+        bits = stored.attrs.get(KEEP_BITS)
+        return cls(
+            packings if clocks or packings[0] != packings[1] else None,
+            clocks,
+            int(bits) if isinstance(bits, int | np.integer) else None,
+        )
+
+    def holds(self, stored: Array, source: Array) -> Array:
+        """Return where it does."""
+        if self.packings:
+            return self._in_other_encoding(stored, source, *self.packings)
+        if self.bits is not None and stored.dtype.kind == "f":
+            return within_bound(stored, source, self.bits)
+        if stored.dtype.kind != source.dtype.kind and stored.dtype.kind in "OSU":
+            stored, source = _as_text(stored), _as_text(source)
+        return _same(stored, source)
+
+    def _in_other_encoding(
+        self, stored: Array, source: Array, ours: Packing, theirs: Packing
+    ) -> Array:
+        got, want = ours.physical(stored), theirs.physical(source)
+        if self.clocks:
+            return _same_dates(got, want, *self.clocks)
+        if self.bits is not None:
+            return within_bound(got, want, self.bits)
+        if ours.is_packed or theirs.is_packed:
+            size = np.abs(want) + abs(ours.offset) + abs(theirs.offset)
+            with np.errstate(invalid="ignore"):
+                is_close = (np.abs(got - want) <= _PACKING_TOLERANCE * size) & np.isfinite(size)
+            return np.asarray(is_close | _same(got, want))
+        # Floats can't tell large integers apart.
+        exact = _same(stored.view(ours.dtype), source.view(theirs.dtype)) | np.isnan(want)
+        return np.asarray(_same(got, want) & exact)
+
+
+def _same(left: Array, right: Array) -> Array:
+    if left.dtype.names and left.dtype.names == right.dtype.names:
+        fields = (_same(left[name], right[name]) for name in left.dtype.names)
+        return np.asarray(np.all([f.reshape(*left.shape, -1).all(-1) for f in fields], axis=0))
+    try:
+        same = np.asarray(left == right)
+    except TypeError:
+        return np.zeros(left.shape, bool)
+    if same.all() or left.dtype.kind not in "fcmM":
+        return same
+    return np.asarray(same | ((left != left) & (right != right)))
+
+
+def _as_text(values: Array) -> Array:
+    def text(item: Any) -> Any:
+        return item.decode("utf-8", "replace") if isinstance(item, bytes) else item
+
+    return np.asarray(np.frompyfunc(text, 1, 1)(values), object)
+
+
+def _same_dates(got: Array, want: Array, ours: Clock, theirs: Clock) -> Array:
+    import cftime
+
+    same = np.asarray(np.isnan(got) & np.isnan(want))
+    valid = np.isfinite(got) & np.isfinite(want)
+    try:
+        left, right = (
+            [date.isoformat() for date in cftime.num2date(values[valid].astype("f8"), *clock)]
+            for values, clock in ((got, ours), (want, theirs))
+        )
+    except (OverflowError, ValueError):
+        return same
+    same[valid] = np.array(left, str) == np.array(right, str)
+    return same

@@ -1,0 +1,57 @@
+"""What a check finds."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+from nc2zarr.model.box import Box, Index
+
+MOST_LISTED = 50
+
+
+@dataclass(frozen=True)
+class Fault:
+    """`chunk` is a place in the grid of chunks, `key` its object, and `index` a value's place."""
+
+    variable: str
+    cause: str
+    chunk: Index | None = None
+    key: str | None = None
+    index: Index | None = None
+
+    def __str__(self) -> str:
+        chunk = "" if self.chunk is None else f", chunk {list(self.chunk)} ({self.key})"
+        return f"{self.variable or '/'}{chunk}: {self.cause}"
+
+    def to_json(self) -> dict[str, Any]:
+        return dict(vars(self))
+
+
+@dataclass
+class Findings:
+    """`faults` lists the first few, one for each chunk. `spoilt` has every region with one."""
+
+    chunks: int = 0
+    values: int = 0
+    faults: list[Fault] = field(default_factory=list)
+    spoilt: list[tuple[str, Box]] = field(default_factory=list)
+    _subjects: set[tuple[str, Index | str]] = field(default_factory=set)
+
+    @property
+    def fault_count(self) -> int:
+        return len(self._subjects)
+
+    def add(self, fault: Fault) -> None:
+        self.merge(Findings(faults=[fault], _subjects={_subject(fault)}))
+
+    def merge(self, other: "Findings") -> None:
+        self.chunks += other.chunks
+        self.values += other.values
+        self.spoilt += other.spoilt
+        if new := [fault for fault in other.faults if _subject(fault) not in self._subjects]:
+            listed = sorted([*self.faults, *new], key=lambda f: (f.variable, f.chunk or ()))
+            self.faults = listed[:MOST_LISTED]
+        self._subjects |= other._subjects
+
+
+def _subject(fault: Fault) -> tuple[str, Index | str]:
+    return fault.variable, fault.cause if fault.chunk is None else fault.chunk

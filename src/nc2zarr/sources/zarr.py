@@ -1,0 +1,150 @@
+"""Any Zarr store as a source."""
+
+import functools
+import math
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from nc2zarr.errors import BadInputError
+from nc2zarr.model.box import Box, Index
+from nc2zarr.model.schema import Array, Schema, SourceFile
+from nc2zarr.storage.base import Storage
+from nc2zarr.store.array import ChunkReader, DamagedChunkError, StoredArray
+from nc2zarr.store.attributes import decode_attributes
+from nc2zarr.store.catalog import METADATA_NAMES, Catalog, join, read_catalog
+from nc2zarr.store.commit import has_commit
+from nc2zarr.store.job import read_job
+from nc2zarr.store.manifest import Manifest, meaning_of, read_manifest
+from nc2zarr.store.metadata import variable_of
+from nc2zarr.store.spec import parse_spec
+
+# The variable's name when a store is one array, with no group.
+LONE_ARRAY = "data"
+
+
+@dataclass(frozen=True)
+class ZarrReader:
+    """With `complete`, every chunk is known to have been written, so an absent one is damage."""
+
+    array: StoredArray
+    complete: bool = False
+
+    def read(self, box: Box, out: Array) -> None:
+        spec = self.array.spec
+        if spec.codec.is_raw and not spec.shards and self.array.storage.path:
+            for index, part in box.tiles(spec.chunks):
+                self._read_run(index, part, out[*part.within(box), ...])
+            return
+        chunks = ChunkReader(self.array)
+        for index, part, fetched in chunks.fetch(box):
+            target = out[*part.within(box), ...]
+            if fetched is None:
+                self._absent(index, target)
+                continue
+            try:
+                if target.shape == spec.chunks and target.flags.c_contiguous:
+                    chunks.decode(fetched, target)
+                else:
+                    target[...] = chunks.decode(fetched)[part.within(Box.tile(index, spec.chunks))]
+            except DamagedChunkError as error:
+                raise self._damaged(index, str(error)) from error
+
+    def _read_run(self, index: Index, part: Box, target: Array) -> None:
+        """Read just the run of an uncompressed chunk's bytes that holds a part of it."""
+        spec = self.array.spec
+        inside = part.within(Box.tile(index, spec.chunks))
+        strides = [
+            math.prod(spec.chunks[axis + 1 :]) * spec.dtype.itemsize for axis in range(len(inside))
+        ]
+        first = sum(span.start * step for span, step in zip(inside, strides, strict=True))
+        last = sum((span.stop - 1) * step for span, step in zip(inside, strides, strict=True))
+        length = last - first + spec.dtype.itemsize
+        is_direct = length == target.nbytes and target.flags.c_contiguous
+        run = target.reshape(-1).view("u1") if is_direct else np.empty(length, "u1")
+        try:
+            self.array.storage.read_into(self.array.object_key(index), [(first, run.data)])
+        except FileNotFoundError:
+            self._absent(index, target)
+        except EOFError:
+            raise self._damaged(index, "it is cut short") from None
+        else:
+            if not is_direct:
+                target[...] = np.ndarray(part.shape, spec.dtype, run, strides=strides)
+
+    def _absent(self, index: Index, target: Array) -> None:
+        if self.complete:
+            raise self._damaged(index, "it is missing")
+        target[...] = self.array.spec.fill
+
+    def _damaged(self, index: Index, cause: str) -> BadInputError:
+        return BadInputError(
+            f"{self.array.storage}: chunk {self.array.chunk_key(index)} is damaged: {cause}. "
+            "Restore the store from a copy, or convert its sources again."
+        )
+
+    def read_reference(self, box: Box) -> Array:
+        return np.asarray(self.array.through_zarr()[*box.slices, ...], self.array.spec.dtype)
+
+
+class ZarrSource:
+    """A finished store. `arrays` and `catalog` give its layout, and `manifest` is None or ours."""
+
+    def __init__(self, storage: Storage) -> None:
+        self.storage = storage
+        self.catalog = _finished_catalog(storage)
+        self.manifest = read_manifest(storage, self.catalog)
+        notes = self.manifest.notes if self.manifest else {}
+        self.arrays: dict[str, StoredArray] = {}
+        variables, groups = {}, {"": {}}  # type: ignore[var-annotated]
+        for path, node in self.catalog.nodes.items():
+            if node.is_array:
+                name, spec = path or LONE_ARRAY, parse_spec(node.meta, join(str(storage), path))
+                self.arrays[name] = StoredArray(storage, path, spec)
+                variables[name] = variable_of(name, node, spec, notes.get(path, {}))
+            else:
+                groups[path] = decode_attributes(node.attrs, notes.get(path, {}))
+        self.schema = Schema(variables, groups)
+        if self.manifest:
+            self.manifest = replace(self.manifest, outdated=self._outdated(self.manifest))
+
+    def _outdated(self, manifest: Manifest) -> frozenset[str]:
+        specs, variables = (
+            {n: array.spec for n, array in self.arrays.items()},
+            self.schema.variables,
+        )
+        now = {n: (s.shape, s.chunks, meaning_of(variables[n], s)) for n, s in specs.items()}
+        return frozenset(
+            name
+            for name, table in manifest.tables.items()
+            if name in now and now[name] != (table.shape, table.chunks, table.meaning)
+        )
+
+    @functools.cached_property
+    def files(self) -> tuple[SourceFile, ...]:
+        """The root document stands for the store: every tool that appends rewrites it."""
+        root = next(filter(None, map(self.storage.stat, METADATA_NAMES)))
+        return (SourceFile(str(self.storage), root.size, root.modified_ns),)
+
+    def reader(self, name: str, box: Box) -> ZarrReader:
+        table = self.manifest.table(name) if self.manifest else None
+        return ZarrReader(self.arrays[name], bool(table and table.complete))
+
+
+def _finished_catalog(storage: Storage) -> Catalog:
+    catalog = read_catalog(storage)
+    if not (catalog and catalog.consolidated) and _is_unfinished(storage):
+        raise BadInputError(
+            f"{storage} is unfinished. Run the command that began it again, with --resume."
+        )
+    if catalog is None:
+        raise BadInputError(
+            f"{storage} is not a Zarr store: it has no zarr.json, .zgroup or .zarray. "
+            "Check the path."
+        )
+    return catalog
+
+
+def _is_unfinished(storage: Storage) -> bool:
+    job = read_job(storage)
+    return bool(job and job.mode == "create") or has_commit(storage)

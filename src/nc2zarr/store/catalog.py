@@ -1,0 +1,195 @@
+"""The metadata documents of a Zarr store: reading them, and spelling them out for a commit."""
+
+import json
+import math
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass, replace
+from typing import Any
+
+from nc2zarr.errors import BadInputError
+from nc2zarr.storage.base import Bytes, Storage
+from nc2zarr.store.many import each
+
+Json = dict[str, Any]
+
+# A root is found by the first of these that is there.
+METADATA_NAMES = ("zarr.json", ".zmetadata", ".zgroup", ".zarray", ".zattrs")
+OURS = ".nc2zarr"
+
+# zarr-python marks each group in a consolidated document like this, and needs it for empty ones.
+_NO_MEMBERS = {"kind": "inline", "must_understand": False, "metadata": {}}
+
+
+def join(*parts: str) -> str:
+    return "/".join(part for part in parts if part)
+
+
+def dump(document: object) -> bytes:
+    return json.dumps(document, separators=(",", ":")).encode()
+
+
+def parse(data: Bytes, where: str) -> Json:
+    try:
+        document = json.loads(bytes(data))
+    except (ValueError, RecursionError):
+        document = None
+    if not isinstance(document, dict):
+        raise BadInputError(f"{where} is damaged: it is not a JSON object. Restore it from a copy.")
+    return document
+
+
+def read_json(storage: Storage, key: str) -> Json | None:
+    try:
+        return parse(storage.read(key), f"{storage}/{key}")
+    except FileNotFoundError:
+        return None
+
+
+@dataclass(frozen=True)
+class Node:
+    """A group or an array. `meta` is its document without the attributes."""
+
+    meta: Json
+    attrs: Json
+
+    @property
+    def is_array(self) -> bool:
+        return "shape" in self.meta
+
+    def resized(self, shape: tuple[int, ...]) -> "Node":
+        return replace(self, meta={**self.meta, "shape": list(shape)})
+
+    def documents(self, path: str) -> dict[str, Json]:
+        """Return its documents by key. The one that makes it visible comes last."""
+        if self.meta["zarr_format"] == 3:
+            return {join(path, "zarr.json"): {**self.meta, "attributes": self.attrs}}
+        name = ".zarray" if self.is_array else ".zgroup"
+        return {join(path, ".zattrs"): self.attrs, join(path, name): self.meta}
+
+
+@dataclass(frozen=True)
+class Catalog:
+    """Every node by its path. The root's is ''; it is an array in a store with no groups."""
+
+    nodes: Mapping[str, Node]
+    consolidated: bool = True
+
+    @property
+    def zarr_format(self) -> int:
+        return int(self.nodes[""].meta["zarr_format"])
+
+    @property
+    def arrays(self) -> dict[str, Node]:
+        return {path: node for path, node in self.nodes.items() if node.is_array}
+
+    def rounds(self, paths: Iterable[str]) -> list[dict[str, Json]]:
+        """Return the documents of some nodes and of the root, in the order that is safe to write.
+
+        Arrays come before groups, and the consolidated metadata is last.
+        """
+        rounds: list[dict[str, Json]] = [{}, {}, {}]
+        for path in filter(None, paths):
+            *first, (key, last) = self.nodes[path].documents(path).items()
+            rounds[0].update(first)
+            rounds[1 if self.nodes[path].is_array else 2][key] = last
+        root = self.root_documents().items()
+        return [*filter(None, rounds), *({key: document} for key, document in root)]
+
+    def root_documents(self) -> dict[str, Json]:
+        """Return the root's documents, with the consolidated one last."""
+        root = self.nodes[""]
+        if root.is_array:
+            return root.documents("")
+        members = {
+            path: node
+            if node.is_array
+            else replace(node, meta={**node.meta, "consolidated_metadata": _NO_MEMBERS})
+            for path, node in sorted(self.nodes.items(), key=lambda item: item[0].split("/"))
+            if path
+        }
+        own = root.documents("")
+        if self.zarr_format == 3:
+            inline = {path: node.documents("")["zarr.json"] for path, node in members.items()}
+            consolidated = {**_NO_MEMBERS, "metadata": inline}
+            return {"zarr.json": {**own["zarr.json"], "consolidated_metadata": consolidated}}
+        flat = dict(own)
+        for path, node in members.items():
+            flat.update(node.documents(path))
+        return {**own, ".zmetadata": {"metadata": flat, "zarr_consolidated_format": 1}}
+
+
+def is_store(storage: Storage) -> bool:
+    return any(each(storage, storage.stat, METADATA_NAMES[:-1]))
+
+
+def read_catalog(storage: Storage) -> Catalog | None:
+    """Read a store's metadata as xarray does: the consolidated copy, if there is one."""
+    try:
+        nodes = _consolidated(storage)
+    except (AttributeError, KeyError, TypeError):
+        raise BadInputError(
+            f"The consolidated metadata of {storage} is damaged. "
+            "Rebuild it with zarr.consolidate_metadata."
+        ) from None
+    catalog = Catalog(nodes) if nodes else Catalog(dict(walk_nodes(storage)), consolidated=False)
+    check_paths(storage, catalog.nodes)
+    return catalog if catalog.nodes else None
+
+
+def check_paths(storage: Storage, paths: Iterable[str]) -> None:
+    for path in paths:
+        if path and {"", ".", ".."} & set(path.split("/")):
+            raise BadInputError(f"{storage} names a node outside itself, {path!r}. It is not safe.")
+
+
+def _consolidated(storage: Storage) -> dict[str, Node]:
+    if root := read_json(storage, "zarr.json"):
+        if not root.get("consolidated_metadata"):
+            return {}
+        documents = {"": root, **root["consolidated_metadata"]["metadata"]}
+        return {path: _node(storage, path, meta, None) for path, meta in documents.items()}
+    flat = (read_json(storage, ".zmetadata") or {"metadata": {}})["metadata"]
+    nodes = {}
+    for key, meta in flat.items():
+        path, _, name = key.rpartition("/")
+        if name in (".zarray", ".zgroup"):
+            nodes[path] = _node(storage, path, meta, flat.get(join(path, ".zattrs")))
+    return nodes if "" in nodes else {}
+
+
+def _node(storage: Storage, path: str, document: Json, attrs: Json | None) -> Node:
+    meta = {k: v for k, v in document.items() if k not in ("attributes", "consolidated_metadata")}
+    attrs = document.get("attributes") or attrs or {}
+    if meta.get("zarr_format") not in (2, 3) or not isinstance(attrs, dict):
+        raise BadInputError(
+            f"{join(str(storage), path)} has metadata that is neither Zarr v2 nor v3. "
+            "Restore it from a copy."
+        )
+    return Node(meta, attrs)
+
+
+def read_node(storage: Storage, path: str) -> Node | None:
+    """Read a node's own documents, past any consolidated copy."""
+    for name in ("zarr.json", ".zarray", ".zgroup"):
+        if (document := read_json(storage, join(path, name))) is not None:
+            attrs = None if name == "zarr.json" else read_json(storage, join(path, ".zattrs"))
+            return _node(storage, path, document, attrs)
+    return None
+
+
+def walk_nodes(storage: Storage, path: str = "") -> Iterator[tuple[str, Node]]:
+    if node := read_node(storage, path):
+        yield path, node
+        for name in () if node.is_array else storage.names(path):
+            if name not in (*METADATA_NAMES, OURS):
+                yield from walk_nodes(storage, join(path, name))
+
+
+def same_json(left: object, right: object) -> bool:
+    """Whether two JSON values are equal, taking NaN to equal itself."""
+    if isinstance(left, dict) and isinstance(right, dict):
+        return left.keys() == right.keys() and all(same_json(left[k], right[k]) for k in left)
+    if isinstance(left, list) and isinstance(right, list):
+        return len(left) == len(right) and all(map(same_json, left, right))
+    both_floats = isinstance(left, float) and isinstance(right, float)
+    return left == right or (both_floats and math.isnan(left) and math.isnan(right))  # type: ignore[arg-type]

@@ -1,0 +1,99 @@
+"""Work in progress: the plan and the pending metadata, kept in the store until the commit."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any, Literal, get_args
+
+from nc2zarr.model.plan import Plan
+from nc2zarr.model.plan_json import plan_from_json, plan_to_json
+from nc2zarr.model.schema import SourceFile
+from nc2zarr.storage.base import Storage
+from nc2zarr.store.catalog import OURS, Catalog, Json, Node, check_paths, dump, read_json
+from nc2zarr.store.documents import (
+    VERSION,
+    check_version,
+    list_of,
+    mapping_of,
+    parse_notes,
+    parse_sources,
+    parsing,
+    sources_to_json,
+    typed,
+)
+
+JOB = f"{OURS}/job.json"
+# Objects that will replace or join those of a finished store wait here.
+NEXT = f"{OURS}/next"
+
+Mode = Literal["create", "replace", "update"]
+
+
+@dataclass(frozen=True, eq=False)
+class Job:
+    """`catalog` and `notes` describe the whole store to be, and `plan` the arrays to write.
+
+    `sources` are the files to read, with the options in `recipe`. `unstored` arrays get records
+    alone. Stages go into the folder `scratch`. An update applies to the store whose digest is
+    `base`. A `published` job has made its metadata visible from the start.
+    """
+
+    id: str
+    mode: Mode
+    plan: Plan
+    catalog: Catalog
+    notes: Mapping[str, Json]
+    sources: tuple[SourceFile, ...]
+    recipe: Json
+    unstored: frozenset[str]
+    extras: Mapping[str, Any]
+    scratch: str
+    base: str = ""
+    published: bool = False
+
+    def target(self, storage: Storage) -> Storage:
+        """Return where the objects are written."""
+        return storage if self.mode == "create" else storage.child(NEXT)
+
+
+def has_job(storage: Storage) -> bool:
+    return storage.stat(JOB) is not None
+
+
+def write_job(storage: Storage, job: Job) -> None:
+    document = {
+        "version": VERSION,
+        **{key: value for key, value in vars(job).items() if key != "catalog"},
+        "plan": plan_to_json(job.plan),
+        "nodes": {path: vars(node) for path, node in job.catalog.nodes.items()},
+        "sources": sources_to_json(job.sources),
+        "unstored": sorted(job.unstored),
+    }
+    storage.write(JOB, dump(document))
+
+
+def read_job(storage: Storage) -> Job | None:
+    with parsing(f"{storage}/{JOB}", "Give --overwrite to start again."):
+        if (document := read_json(storage, JOB)) is None:
+            return None
+        check_version(document)
+        nodes = {
+            path: Node(typed(node["meta"], dict), typed(node["attrs"], dict))
+            for path, node in mapping_of(document["nodes"], dict).items()
+        }
+        check_paths(storage, nodes)
+        if document["mode"] not in get_args(Mode) or not typed(document["id"], str).isalnum():
+            raise ValueError("the mode or the id is not one of ours")
+        return Job(
+            document["id"],
+            document["mode"],
+            plan_from_json(document["plan"]),
+            Catalog(nodes),
+            parse_notes(document["notes"]),
+            parse_sources(document["sources"]),
+            typed(document["recipe"], dict),
+            frozenset(list_of(document["unstored"], str)),
+            typed(document["extras"], dict),
+            typed(document["scratch"], str),
+            typed(document["base"], str),
+            typed(document["published"], bool),
+        )

@@ -1,0 +1,165 @@
+"""The manifest: where a store came from, and a record of every chunk.
+
+It lies in one array's folder, where no Zarr reader looks for nodes.
+"""
+
+import functools
+import json
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+import xxhash
+
+from nc2zarr.model.box import Box, Shape
+from nc2zarr.model.packing import PACKING_ATTRIBUTES
+from nc2zarr.model.schema import Array, SourceFile, Variable
+from nc2zarr.storage.base import Bytes, Storage
+from nc2zarr.store.attributes import to_json
+from nc2zarr.store.catalog import Catalog, Json, join, parse
+from nc2zarr.store.documents import (
+    VERSION,
+    DamagedDocumentError,
+    check_version,
+    mapping_of,
+    parse_notes,
+    parse_sources,
+    parsing,
+    sources_to_json,
+    typed,
+)
+from nc2zarr.store.many import each
+from nc2zarr.store.segments import Table, file_name
+from nc2zarr.store.spec import ArraySpec
+from nc2zarr.version import __version__
+
+FOLDER = ".nc2zarr-manifest"
+_DOCUMENT = "manifest.json"
+
+
+def meaning_of(variable: Variable, spec: ArraySpec) -> str:
+    """Digest what decides the values that a reader gets from an array's bytes."""
+    attrs = [variable.attrs.get(name) for name in (*PACKING_ATTRIBUTES, "units", "calendar")]
+    spelt = json.dumps([variable.dims, str(variable.dtype), to_json([spec.fill, *attrs])])
+    return xxhash.xxh3_64_hexdigest(spelt.encode())
+
+
+@dataclass(frozen=True, eq=False)
+class Manifest:
+    """`home` is the path of the array that holds it. `plan` and `recipe` made the store.
+
+    `notes` has what JSON lost of each node's attributes, and `extras` the sections of other
+    modules. The arrays in `outdated` were resized or redefined by another tool.
+    """
+
+    storage: Storage
+    home: str
+    tables: Mapping[str, Table] = field(default_factory=dict)
+    notes: Mapping[str, Json] = field(default_factory=dict)
+    sources: tuple[SourceFile, ...] = ()
+    plan: Json = field(default_factory=dict)
+    recipe: Json = field(default_factory=dict)
+    extras: Mapping[str, Any] = field(default_factory=dict)
+    outdated: frozenset[str] = frozenset()
+
+    @property
+    def key(self) -> str:
+        return self.segment_key(_DOCUMENT)
+
+    def segment_key(self, name: str) -> str:
+        return join(self.home, FOLDER, name)
+
+    @property
+    def segment_keys(self) -> set[str]:
+        return {self.segment_key(name) for table in self.tables.values() for name in table.files}
+
+    def table(self, name: str) -> Table | None:
+        return None if name in self.outdated else self.tables.get(name)
+
+    def chunks(self, name: str) -> Shape:
+        return self.tables[name].chunks
+
+    @functools.cached_property
+    def _records(self) -> dict[str, Array]:
+        return {}
+
+    def records(self, name: str) -> Array | None:
+        """Return an array's records as a grid, or None if there are none that apply."""
+        if name not in self._records and (table := self.table(name)):
+            with _parsing(self.storage, self.key):
+                self._records[name] = table.read(Box.whole(table.grid), self.fetch)
+        return self._records.get(name)
+
+    def fetch(self, name: str) -> Bytes:
+        try:
+            if file_name(data := self.storage.read(self.segment_key(name))) == name:
+                return data
+        except FileNotFoundError:
+            pass
+        raise DamagedDocumentError(
+            f"{self.storage}/{self.segment_key(name)} is missing or damaged. {_way_out(self.key)}"
+        )
+
+    def to_json(self) -> Json:
+        return {
+            "version": VERSION,
+            "written_by": __version__,
+            "sources": sources_to_json(self.sources),
+            "recipe": self.recipe,
+            "plan": self.plan,
+            "notes": self.notes,
+            "arrays": {name: table.to_json() for name, table in self.tables.items()},
+            "extras": self.extras,
+        }
+
+
+def _way_out(key: str) -> str:
+    folder = key.rpartition("/")[0]
+    return f"Restore it from a copy, or delete {folder} and run `nc2zarr index` on the store."
+
+
+def _parsing(storage: Storage, key: str) -> Any:
+    return parsing(f"The manifest {storage}/{key}", _way_out(key))
+
+
+def homes(catalog: Catalog) -> list[str]:
+    """Return the places for a manifest, best first. A coordinate is least likely to be deleted."""
+    arrays = catalog.arrays
+    return sorted(arrays, key=lambda path: (len(arrays[path].meta["shape"]) != 1, path)) or [""]
+
+
+def _found(storage: Storage, catalog: Catalog) -> Iterator[tuple[str, Bytes]]:
+    def read(home: str) -> Bytes | None:
+        try:
+            return storage.read(join(home, FOLDER, _DOCUMENT))
+        except FileNotFoundError:
+            return None
+
+    first, *others = homes(catalog)
+    for batch in ([first], dict.fromkeys([*others, ""])):
+        for home, data in zip(batch, each(storage, read, batch), strict=True):
+            if data is not None:
+                yield home, data
+
+
+def read_manifest(storage: Storage, catalog: Catalog) -> Manifest | None:
+    for home, data in _found(storage, catalog):
+        return parse_manifest(storage, home, data)
+    return None
+
+
+def parse_manifest(storage: Storage, home: str, data: Bytes) -> Manifest:
+    with _parsing(storage, join(home, FOLDER, _DOCUMENT)):
+        document = parse(data, "")
+        check_version(document)
+        arrays = mapping_of(document["arrays"], dict)
+        return Manifest(
+            storage,
+            home,
+            {name: Table.from_json(table) for name, table in arrays.items()},
+            parse_notes(document["notes"]),
+            parse_sources(document["sources"]),
+            typed(document["plan"], dict),
+            typed(document["recipe"], dict),
+            typed(document["extras"], dict),
+        )

@@ -1,0 +1,154 @@
+"""What is at the output, and what the flags allow a writer to do there."""
+
+import os
+from collections.abc import Iterable
+from typing import NamedTuple
+
+from nc2zarr.errors import BadInputError, RefusedError
+from nc2zarr.model.schema import SourceFile
+from nc2zarr.options.running import Writing
+from nc2zarr.storage.base import Storage
+from nc2zarr.storage.local import PARTIAL
+from nc2zarr.store.catalog import METADATA_NAMES, OURS, is_store, join, read_catalog
+from nc2zarr.store.commit import has_commit, remove_work
+from nc2zarr.store.documents import DamagedDocumentError
+from nc2zarr.store.job import Job, Mode, has_job, read_job
+from nc2zarr.store.manifest import FOLDER
+from nc2zarr.workflows.stages import remove_stages
+
+# What desktops leave in any folder that they show.
+_LITTER = (".DS_Store", "Thumbs.db", "desktop.ini", ".ipynb_checkpoints")
+
+
+class Found(NamedTuple):
+    """`mode` is None for a finished store that can only be left alone. `job` is unfinished work."""
+
+    mode: Mode | None
+    job: Job | None = None
+
+
+def refuse_early(storage: Storage, writing: Writing, update: bool) -> None:
+    """Refuse what can be refused before a lease is put down in the folder."""
+    if storage.path is not None and os.path.lexists(storage.path):
+        if not os.path.isdir(storage.path):
+            raise RefusedError(
+                f"The output {storage} is a file. It comes last, and must be a Zarr store or a "
+                "new name, such as out.zarr."
+            )
+        if not os.path.isdir(os.path.join(storage.path, OURS)):
+            survey(storage, writing, update)
+    elif storage.path is not None and update:
+        raise BadInputError(f"There is no store at {storage}. Check the path.")
+
+
+def refuse_to_complete(storage: Storage, writing: Writing, update: bool) -> None:
+    """An interrupted commit is completed only for a command that may write to the store."""
+    if has_commit(storage) and (writing.dry_run or not (update or _goes_on(writing))):
+        raise _unfinished(storage)
+
+
+def _goes_on(writing: Writing) -> bool:
+    return writing.resume or writing.append or writing.overwrite
+
+
+def survey(storage: Storage, writing: Writing, update: bool) -> Found:
+    job = _job(storage, writing, update)
+    if job and job.mode != "update":
+        may_go_on = writing.resume or writing.overwrite or (writing.append and job.mode == "create")
+        if update or not may_go_on:
+            raise _unfinished(storage)
+        return Found(job.mode, job)
+    if not is_store(storage):
+        if update:
+            raise BadInputError(f"{storage} is not a Zarr store. Check the path.")
+        if not (_is_empty(storage) or has_job(storage)):
+            raise RefusedError(
+                f"{storage} is not a Zarr store and is not empty, so it is left alone, even with "
+                "--overwrite. Give another output."
+            )
+        return Found("create")
+    if update or writing.append:
+        return Found("update", job)
+    if writing.overwrite:
+        _check_only_zarr(storage)
+        return Found("replace", job)
+    if writing.resume and not job:
+        return Found(None)
+    hint = "An interrupted append is waiting there. " if job else ""
+    raise RefusedError(
+        f"{storage} already exists. {hint}Give --overwrite to replace it, --append to add to it, "
+        "or another output."
+    )
+
+
+def _job(storage: Storage, writing: Writing, update: bool) -> Job | None:
+    try:
+        return read_job(storage)
+    except DamagedDocumentError:
+        # A power loss in a job's first seconds does this. There is little to lose.
+        if not (update or _goes_on(writing)):
+            raise
+        return None
+
+
+def _unfinished(storage: Storage) -> RefusedError:
+    return RefusedError(
+        f"{storage} is unfinished. Run the command that began it with --resume to go on, or with "
+        "--overwrite to start again."
+    )
+
+
+def _is_empty(storage: Storage) -> bool:
+    # Some object stores go on listing a folder after its last object is gone.
+    names = set(storage.names()) - {OURS, *_LITTER}
+    is_local = storage.path is not None
+    return not any(is_local or storage.stat(n) or next(storage.walk(n), None) for n in names)
+
+
+def _check_only_zarr(storage: Storage) -> None:
+    """A store's groups may hold files of the user's own, which are not ours to remove."""
+    try:
+        catalog = read_catalog(storage)
+    except BadInputError:
+        catalog = None
+    nodes = catalog.nodes if catalog else {}
+    groups = [path for path, node in nodes.items() if not node.is_array] if nodes else [""]
+    for group in groups:
+        for name in set(storage.names(group)) - {OURS, FOLDER, *METADATA_NAMES, *_LITTER}:
+            key = join(group, name)
+            if key in nodes or key.endswith(PARTIAL) or is_store(storage.child(key)):
+                continue
+            if storage.stat(key) or next(storage.walk(key), None):
+                raise RefusedError(
+                    f"{storage} holds {key}, which is no part of a Zarr store. --overwrite would "
+                    "remove it, so move it away first."
+                )
+
+
+def check_apart(storage: Storage, sources: Iterable[SourceFile]) -> None:
+    """Refuse an output that holds an input, or lies in one."""
+    resolve = os.path.realpath if storage.path is not None else str
+    output = resolve(str(storage)) + "/"
+    for file in sources:
+        source = resolve(file.name) + "/"
+        if source.startswith(output) or output.startswith(source):
+            raise RefusedError(
+                f"The input {file.name} and the output {storage} overlap, and an input is never "
+                "changed or removed. Give another output."
+            )
+
+
+def discard(storage: Storage, job: Job | None) -> None:
+    """Remove an unfinished job. Without one, what goes is what a damaged one left."""
+    if job and job.mode == "create":
+        storage.delete(METADATA_NAMES)
+        names = {FOLDER, *(path.partition("/")[0] for path in job.catalog.nodes if path)}
+    elif job is None and not is_store(storage):
+        names = {name for name in storage.names() if name != OURS and not storage.stat(name)}
+    else:
+        names = set()
+    for name in names:
+        storage.delete_tree(name)
+    if job:
+        remove_stages(job)
+    remove_work(storage)

@@ -1,0 +1,105 @@
+"""The one pipeline: inspect, plan, template, regions, verify, commit."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from typing import Any
+
+from nc2zarr import machine
+from nc2zarr.executors.base import Executor
+from nc2zarr.executors.choose import open_executor, planned_resources
+from nc2zarr.model.events import Listener
+from nc2zarr.model.schema import item_bytes
+from nc2zarr.options.request import Request
+from nc2zarr.storage.open import open_storage
+from nc2zarr.workflows.begin import Order, Prepare, begin
+from nc2zarr.workflows.fill import fill, inherit
+from nc2zarr.workflows.finish import commit_work, verify_written
+from nc2zarr.workflows.report import Report, timing_step
+from nc2zarr.workflows.runner import Runner, spans_network
+from nc2zarr.workflows.staging import choose_staging
+from nc2zarr.workflows.work import Key, Work
+
+
+def write_store(
+    output: str,
+    prepare: Prepare,
+    request: Request,
+    listen: Listener,
+    *,
+    update: bool = False,
+    executor: Executor | None = None,
+    client: Any = None,
+) -> Report:
+    """Write what `prepare` asks for, whole or not at all.
+
+    `update` changes a store that must exist. Tasks run on `executor`, on the Dask `client`, or
+    where the request says.
+    """
+    storage = open_storage(output, request.remote)
+    report = Report(str(storage))
+    with begin(Order(storage, prepare, request, listen, update, client), report) as work:
+        if work:
+            with running(work, executor, client) as runner:
+                write_regions(work, runner, work.regions, client)
+                with timing_step(report, "verify"):
+                    verify_written(work, runner)
+            conclude(work, runner)
+    return report
+
+
+@contextmanager
+def running(work: Work, executor: Executor | None = None, client: Any = None) -> Iterator[Runner]:
+    """Start the workers, and stop those that were started for the job."""
+    request, job = work.request, work.job
+    inputs = [file.name for file in job.sources]
+    with ExitStack() as stack:
+        with timing_step(work.report, "start"):
+            resources = planned_resources(request.cluster, request.resources, client=client)
+            shared = [
+                *inputs,
+                *([job.scratch] if job.plan.scratch_bytes else []),
+                str(work.storage),
+            ]
+            executor = executor or stack.enter_context(
+                open_executor(
+                    request.cluster,
+                    request.resources,
+                    work.listen,
+                    paths=shared,
+                    fs=request.layout.fs,
+                    client=client,
+                )
+            )
+        memory = resources.max_memory or machine.default_memory()
+        is_remote = spans_network([*inputs, str(work.storage)])
+        yield Runner(executor, work.listen, memory, is_remote, bool(request.writing.profile))
+
+
+def write_regions(work: Work, runner: Runner, regions: Sequence[Key], client: Any = None) -> None:
+    target = choose_staging(work.job.target(work.storage), work.request, work.listen, client=client)
+    with timing_step(work.report, "write"):
+        inherit(work, runner, regions)
+        fill(work, runner, regions, target)
+    work.report.phases = dict(runner.seconds)
+    count_written(work, regions)
+
+
+def count_written(work: Work, regions: Sequence[Key]) -> None:
+    for receipt in (work.receipts[key] for key in regions if work.writes(key[0])):
+        itemsize = item_bytes(work.arrays[receipt.name].spec.dtype)
+        work.report.raw_bytes += receipt.region.size * itemsize
+        work.report.stored_bytes += receipt.stored_bytes
+
+
+def conclude(work: Work, runner: Runner) -> None:
+    with timing_step(work.report, "commit"):
+        commit_work(work)
+    work.report.status = "updated" if work.job.mode == "update" else "written"
+    save_profile(work, runner)
+
+
+def save_profile(work: Work, runner: Runner) -> None:
+    if path := work.request.writing.profile:
+        from nc2zarr.workflows.profile import write_profile
+
+        work.report.profile = write_profile(path, runner.spans, work.report.steps)

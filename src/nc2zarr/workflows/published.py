@@ -1,0 +1,63 @@
+"""Templates that are visible from the start, for people who fill them with their own code."""
+
+import dataclasses
+
+import numpy as np
+
+from nc2zarr.engine.copy import CopyRegion
+from nc2zarr.errors import RefusedError
+from nc2zarr.executors.threads import ThreadExecutor
+from nc2zarr.model.packing import Packing
+from nc2zarr.model.records import Receipt
+from nc2zarr.model.references import coordinates
+from nc2zarr.planners.axes import label_names
+from nc2zarr.sources.zarr import ZarrReader
+from nc2zarr.store.commit import publish
+from nc2zarr.store.job import write_job
+from nc2zarr.workflows.checking import check_receipts
+from nc2zarr.workflows.fill import fill
+from nc2zarr.workflows.pipeline import running
+from nc2zarr.workflows.runner import Runner
+from nc2zarr.workflows.work import Work
+
+
+def publish_template(work: Work) -> None:
+    """Write the coordinates and scalars, which region writes leave out, and then the metadata."""
+    if work.job.mode != "create":
+        raise RefusedError(f"{work.storage} already exists, and --publish makes only new stores.")
+    schema = work.source.schema
+    fixed = {*label_names(schema), *coordinates(schema)}
+    fixed |= {name for name, variable in schema.variables.items() if not variable.shape}
+    work.job = dataclasses.replace(work.job, published=True)
+    write_job(work.storage, work.job)
+    with running(work, ThreadExecutor(1)) as runner:
+        fill(work, runner, [key for key in work.regions if key[0] in fixed])
+    publish(work.storage, work.job.catalog.rounds(work.job.catalog.nodes))
+
+
+def adopt_regions(work: Work, runner: Runner) -> None:
+    """Give receipts to the regions that others wrote, if they hold the source's values.
+
+    Without verification, whatever they hold is taken.
+    """
+    is_trusted = work.request.writing.verify == "none"
+    left = [key for key in work.regions if key not in work.receipts]
+    tasks = []
+    for name, region in left:
+        array, variable = work.arrays[name], work.source.schema.variables[name]
+        from_store = is_trusted and work.writes(name)
+        reader = ZarrReader(array) if from_store else work.source.reader(name, region)
+        block, packing = work.job.plan.variables[name].final.block, Packing.of(variable)
+        tasks.append(CopyRegion(name, reader, array, region, block, None, packing, writes=False))
+    receipts: list[Receipt] = []
+    memory = max((planned.memory for planned in work.job.plan.variables.values()), default=0)
+    with runner.step("reading", sum(task.nbytes for task in tasks)) as tally:
+        runner.run(tasks, runner.at_once(memory), tally, receipts.append)
+    stored = [receipt for receipt in receipts if work.writes(receipt.name)]
+    spoilt = () if is_trusted else check_receipts(runner, stored, work.arrays, "verifying").spoilt
+    for receipt in receipts:
+        if (key := (receipt.name, receipt.region)) not in spoilt:
+            objects = np.unique(receipt.records[["size", "stamp"]])
+            nbytes = int(objects["size"].sum())
+            work.receipts[key] = dataclasses.replace(receipt, stored_bytes=nbytes)
+            work.checked.add(key)

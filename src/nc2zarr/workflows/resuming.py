@@ -1,0 +1,94 @@
+"""Whether work that is already there was done for the same request."""
+
+from collections.abc import Sequence
+
+from nc2zarr.model.plan import Plan
+from nc2zarr.model.plan_json import plan_from_json
+from nc2zarr.model.schema import SourceFile
+from nc2zarr.options.declare import build, flag_name
+from nc2zarr.options.derivation import Derivation
+from nc2zarr.options.reading import Reading
+from nc2zarr.options.request import Request
+from nc2zarr.sources.zarr import ZarrSource
+from nc2zarr.store.catalog import Json
+from nc2zarr.store.job import Job
+from nc2zarr.workflows.change import Change
+from nc2zarr.workflows.planning import conflicts
+from nc2zarr.workflows.template import digest_of
+
+
+def job_mismatch(
+    job: Job, change: Change, store: ZarrSource | None, request: Request
+) -> str | None:
+    """Say why an unfinished job is not this one, if it is not."""
+    if job.base != (digest_of(store) if store else ""):
+        return "the store has changed since"
+    known = set(store.manifest.sources if store and store.manifest else ())
+    files = [file for file in change.source.files if file not in known]
+    if store:
+        files = [file for file in files if file.name != str(store.storage)]
+    return (
+        _other_sources(job.sources, files)
+        or next((f"{name} is no longer an input" for name in _names(job.sources, files)), None)
+        or _other_recipe(job.recipe, request)
+        or _other_variables(job, change)
+        or (None if store else _other_layout(job.plan, change, request))
+    )
+
+
+def store_mismatch(store: ZarrSource, change: Change, request: Request) -> str | None:
+    """Say why a finished store is not the result of this request, if it is not."""
+    if not (store.manifest and store.manifest.plan):
+        return "another tool wrote it"
+    return (
+        _other_sources(store.manifest.sources, change.source.files)
+        or _other_recipe(store.manifest.recipe, request)
+        or _other_layout(plan_from_json(store.manifest.plan), change, request)
+    )
+
+
+def _names(files: Sequence[SourceFile], but: Sequence[SourceFile]) -> list[str]:
+    return sorted({file.name for file in files} - {file.name for file in but})
+
+
+def _other_sources(saved: Sequence[SourceFile], given: Sequence[SourceFile]) -> str | None:
+    before = {file.name: (file.size, file.modified_ns) for file in saved}
+    for file in given:
+        if file.name not in before:
+            return f"{file.name} was not an input then"
+        if before[file.name] != (file.size, file.modified_ns):
+            return f"{file.name} has changed since"
+    return None
+
+
+def saved_options(recipe: Json) -> tuple[Reading, Derivation]:
+    request = build(Request, recipe)
+    return request.reading, request.derivation
+
+
+def _other_recipe(saved: Json, request: Request) -> str | None:
+    before, now = (
+        {name: value for group in saved_options(recipe) for name, value in vars(group).items()}
+        for recipe in (saved, request.recipe)
+    )
+    flags = [flag_name(name) for name in now if now[name] != before[name]]
+    return f"it was begun with another {' and '.join(flags)}" if flags else None
+
+
+def _other_variables(job: Job, change: Change) -> str | None:
+    variables, windows = change.source.schema.variables, change.windows
+    names = variables.keys() if windows is None else windows.keys()
+    if names != job.plan.variables.keys() or change.unstored != job.unstored:
+        return "it has other variables"
+    for name, planned in job.plan.variables.items():
+        variable, covered = variables[name], planned.final.regions.box
+        window = variable.box if windows is None else windows[name]
+        is_alike = (planned.shape, planned.dtype) == (variable.shape, str(variable.dtype))
+        if not is_alike or covered.overlap(window).size != window.size:
+            return f"its '{name}' has another shape or type"
+    return None
+
+
+def _other_layout(plan: Plan, change: Change, request: Request) -> str | None:
+    flags = conflicts(plan, change.source.schema, request.layout)
+    return f"its plan contradicts {' and '.join(flags)}" if flags else None

@@ -1,0 +1,185 @@
+"""Turn a change into a job: its plan, and the metadata that the store will have."""
+
+import dataclasses
+import json
+import os
+from collections.abc import Mapping
+from typing import Any
+
+import xxhash
+
+from nc2zarr import machine
+from nc2zarr.errors import RefusedError
+from nc2zarr.model.box import Box
+from nc2zarr.model.events import Listener, Notice
+from nc2zarr.model.plan import Fixed, Plan
+from nc2zarr.model.schema import Schema
+from nc2zarr.model.sizes import format_size
+from nc2zarr.options.request import Request
+from nc2zarr.sources.zarr import ZarrSource
+from nc2zarr.storage.base import Storage
+from nc2zarr.store.attributes import FILL
+from nc2zarr.store.catalog import METADATA_NAMES, OURS, Catalog, Json, Node, read_node
+from nc2zarr.store.job import Job, Mode
+from nc2zarr.store.manifest import FOLDER
+from nc2zarr.store.many import each
+from nc2zarr.store.metadata import array_node, group_node
+from nc2zarr.workflows.change import Change
+from nc2zarr.workflows.planning import draft_plan, obstacle, scratch_folder
+
+# Weather fields seldom shrink to less than this share with the default codec.
+_LIKELY_SHARE = 0.65
+
+
+def plan_change(change: Change, store: ZarrSource | None, request: Request, place: str) -> Plan:
+    """Plan the variables that the change writes. Those that the store has keep their grids."""
+    schema = change.source.schema
+    windows = change.windows
+    if windows is None:
+        windows = {name: variable.box for name, variable in schema.variables.items()}
+    fixed = _settled(store, schema, windows) if store else {}
+    if store:
+        layout = dataclasses.replace(
+            request.layout, zarr_format=store.catalog.zarr_format, plan=None
+        )
+        request = dataclasses.replace(request, layout=layout)
+    plan = draft_plan(schema, request, place, fixed)
+    if likes := {name: like for name, like in change.like.items() if name not in fixed}:
+        for name, like in likes.items():
+            model = plan.variables[like].final
+            fixed[name] = Fixed(model.chunks, model.shards, schema.variables[name].box)
+            fixed.setdefault(like, fixed[name])
+        plan = draft_plan(schema, request, place, fixed)
+    written = {name: planned for name, planned in plan.variables.items() if name in windows}
+    plan = dataclasses.replace(plan, variables=written)
+    if problem := obstacle(plan, request, place):
+        raise RefusedError(problem)
+    if any(planned.auto_codec for planned in written.values()):
+        from nc2zarr.workflows.codec_trial import choose_codecs
+
+        plan = choose_codecs(change.source, plan)
+    return plan
+
+
+def _settled(store: ZarrSource, schema: Schema, windows: Mapping[str, Box]) -> dict[str, Fixed]:
+    fixed = {}
+    for name, variable in schema.variables.items():
+        window = windows.get(name, Box.whole((0,) * len(variable.shape)))
+        if array := store.arrays.get(name):
+            fixed[name] = Fixed(array.spec.chunks, array.spec.shards, window)
+        elif store.manifest and name in store.manifest.tables and window != variable.box:
+            fixed[name] = Fixed(store.manifest.chunks(name), None, window)
+    return fixed
+
+
+def draft_job(
+    mode: Mode, change: Change, plan: Plan, store: ZarrSource | None, request: Request, place: str
+) -> Job:
+    schema = change.source.schema
+    nodes: dict[str, Node] = dict(store.catalog.nodes) if store else {}
+    notes: dict[str, Json] = dict(store.manifest.notes) if store and store.manifest else {}
+    for path, attrs in {"": {}, **schema.groups}.items():
+        if path not in nodes:
+            _check_name(path)
+            nodes[path], notes[path] = group_node(attrs, plan.zarr_format)
+    for name, planned in plan.variables.items():
+        variable, final = schema.variables[name], planned.final
+        if store and (array := store.arrays.get(name)):
+            nodes[array.path] = nodes[array.path].resized(variable.shape)
+        elif name not in change.unstored:
+            _check_name(name)
+            if name in nodes or nodes[""].is_array:
+                raise RefusedError(f"{place} has no room for an array named '{name}'. Rename it.")
+            nodes[name], notes[name] = array_node(
+                variable, final.chunks, final.shards, planned.codec, plan.zarr_format
+            )
+    known = set(store.manifest.sources if store and store.manifest else ())
+    return Job(
+        os.urandom(8).hex(),
+        mode,
+        plan,
+        Catalog(nodes),
+        {path: own for path, own in notes.items() if own and path in nodes},
+        tuple(file for file in change.source.files if file not in known and file.name != place),
+        request.recipe,
+        change.unstored,
+        json.loads(json.dumps(dict(change.extras))),
+        os.path.abspath(scratch_folder(request, place)),
+        digest_of(store) if store else "",
+    )
+
+
+def digest_of(store: ZarrSource) -> str:
+    """Digest a store's metadata and manifest, which every commit changes."""
+    nodes: dict[str, Any] = {path: vars(node) for path, node in store.catalog.nodes.items()}
+    spelt = json.dumps([nodes, store.manifest and store.manifest.to_json()], sort_keys=True)
+    return xxhash.xxh3_64_hexdigest(spelt.encode())
+
+
+def _check_name(path: str) -> None:
+    for name in path.split("/") if path else ():
+        if name in ("", ".", "..", OURS, FOLDER, *METADATA_NAMES) or {"\\", "\0"} & set(name):
+            raise RefusedError(
+                f"Zarr can't have a variable or group named '{path}'. Give it another name with "
+                "--rename, or leave it out with --drop-variables."
+            )
+
+
+def check_destination(
+    storage: Storage, job: Job, store: ZarrSource | None, listen: Listener
+) -> None:
+    """Refuse a place that can't hold the job, and warn of what may go wrong."""
+    if store:
+        _check_consolidated(store, job)
+    if job.plan.zarr_format == 3 and store is None:
+        _warn_of_hidden_fills(job, listen)
+    if storage.path is None:
+        return
+    _check_case(storage.path, job.catalog)
+    needed = sum(
+        planned.bytes_of(planned.final.regions.box.shape)
+        * (1 if planned.codec.name == "none" else _LIKELY_SHARE)
+        for name, planned in job.plan.variables.items()
+        if name not in job.unstored
+    )
+    if needed > (free := machine.free_space(storage.path)):
+        text = (
+            f"{storage} may need about {format_size(needed)}, but its disk has "
+            f"{format_size(free)} free. If it fills up, make room and go on with --resume."
+        )
+        listen(Notice(text, warning=True))
+
+
+def _check_consolidated(store: ZarrSource, job: Job) -> None:
+    """Writing by a stale copy of the metadata would overwrite what another tool has added."""
+    paths = [name for name in job.plan.variables if name in job.catalog.nodes]
+    own = each(store.storage, lambda path: read_node(store.storage, path), paths)
+    for path, node in zip(paths, own, strict=True):
+        listed = store.catalog.nodes.get(path)
+        if node and node.meta.get("shape") != (listed and listed.meta["shape"]):
+            raise RefusedError(
+                f"The consolidated metadata of {store.storage} is out of date for '{path}'. "
+                "Renew it with zarr.consolidate_metadata, and try again."
+            )
+
+
+def _check_case(folder: str, catalog: Catalog) -> None:
+    seen: dict[str, str] = {}
+    for path in catalog.nodes:
+        other = seen.setdefault(path.casefold(), path)
+        # The lease's folder is there, and shows whether the file system tells cases apart.
+        if other != path and os.path.exists(os.path.join(folder, OURS.upper())):
+            raise RefusedError(
+                f"'{other}' and '{path}' differ only in case, which the file system of {folder} "
+                "ignores. Give one of them another name with --rename."
+            )
+
+
+def _warn_of_hidden_fills(job: Job, listen: Listener) -> None:
+    if hidden := [path for path, own in job.notes.items() if "value" in own.get(FILL, {})]:
+        listed = ", ".join(hidden[:5]) + (", ..." if len(hidden) > 5 else "")
+        text = (
+            f"The _FillValue of {listed} is kept in the manifest alone: as an attribute it would "
+            "stop this xarray from opening the store. The values are unchanged."
+        )
+        listen(Notice(text, warning=True))

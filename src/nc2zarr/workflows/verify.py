@@ -1,0 +1,205 @@
+"""Check a finished store against its manifest and, if they are given, against its sources."""
+
+import time
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from nc2zarr import machine
+from nc2zarr.engine.faults import Fault, Findings
+from nc2zarr.errors import BadInputError, VerificationError
+from nc2zarr.executors.choose import open_executor, planned_resources
+from nc2zarr.model.box import Box
+from nc2zarr.model.events import Listener, Notice
+from nc2zarr.model.records import Receipt
+from nc2zarr.model.sizes import counted
+from nc2zarr.options.declare import flag_name
+from nc2zarr.options.reading import Reading
+from nc2zarr.options.request import Request
+from nc2zarr.options.verifying import VerifyRequest
+from nc2zarr.sources.base import Source
+from nc2zarr.sources.zarr import ZarrSource
+from nc2zarr.storage.open import open_storage
+from nc2zarr.store.catalog import read_node, same_json
+from nc2zarr.store.commit import has_commit
+from nc2zarr.store.job import read_job
+from nc2zarr.store.many import each
+from nc2zarr.workflows.checking import Pair, check_receipts, compare_all
+from nc2zarr.workflows.derive import expected, needed_inputs, reading_for
+from nc2zarr.workflows.differences import differences, is_comparable, with_chars_as_stored
+from nc2zarr.workflows.inputs import open_inputs
+from nc2zarr.workflows.resuming import saved_options
+from nc2zarr.workflows.runner import Runner, spans_network
+
+
+@dataclass(frozen=True)
+class Verification:
+    """What `verify` found.
+
+    Attributes:
+        store: The store.
+        chunks_checked: Chunks that were read back against their checksums.
+        values_compared: Values that were compared with the sources.
+        fault_count: How many chunks, variables and attributes are wrong.
+        faults: The first 50. Each has `variable` and `cause`, and where they apply `chunk`,
+            its `key` in the store, and the first differing `index`.
+        seconds: The time on the clock.
+    """
+
+    store: str
+    chunks_checked: int
+    values_compared: int
+    fault_count: int
+    faults: Sequence[Fault]
+    seconds: float
+
+    @property
+    def ok(self) -> bool:
+        """Whether nothing is wrong."""
+        return not self.fault_count
+
+    def to_json(self) -> dict[str, Any]:
+        """Return what `--json` prints."""
+        return {"ok": self.ok, **vars(self), "faults": [fault.to_json() for fault in self.faults]}
+
+
+def verify(
+    location: str,
+    inputs: Sequence[str],
+    request: VerifyRequest,
+    listen: Listener,
+    client: Any = None,
+) -> Verification:
+    began = time.perf_counter()
+    store = _finished_store(location, request)
+    if not (inputs or store.manifest):
+        raise BadInputError(
+            f"{store.storage} has no manifest, so there is nothing to hold it against. Name its "
+            "sources too: nc2zarr verify STORE SOURCE..."
+        )
+    source = _expected(store, inputs, request, listen) if inputs else None
+    findings = Findings()
+    for fault in _metadata_faults(store, source is not None):
+        findings.add(fault)
+    paths = [*(file.name for file in (source.files if source else ())), str(store.storage)]
+    cluster, resources = request.cluster, request.resources
+    memory = planned_resources(cluster, resources, client=client).max_memory
+    with open_executor(cluster, resources, listen, paths=paths, client=client) as executor:
+        runner = Runner(executor, listen, memory or machine.default_memory(), spans_network(paths))
+        if source:
+            findings.merge(_against_source(store, source, runner))
+        receipts = _recorded(store, ignore_gaps=source is not None, listen=listen)
+        findings.merge(check_receipts(runner, receipts, store.arrays, "verifying"))
+    return Verification(
+        str(store.storage),
+        findings.chunks,
+        findings.values,
+        findings.fault_count,
+        findings.faults,
+        time.perf_counter() - began,
+    )
+
+
+def _finished_store(location: str, request: VerifyRequest) -> ZarrSource:
+    storage = open_storage(location, request.remote)
+    job = read_job(storage)
+    if has_commit(storage) or (job and job.mode == "create"):
+        raise VerificationError(
+            f"{storage} is unfinished. Run the command that began it again with --resume, or "
+            "`nc2zarr finalize` after a template."
+        )
+    return ZarrSource(storage)
+
+
+def _expected(
+    store: ZarrSource, inputs: Sequence[str], request: VerifyRequest, listen: Listener
+) -> Source:
+    """Read the sources as the conversion did, unless the user says otherwise."""
+    reading = request.reading
+    if reading == Reading() and store.manifest and store.manifest.recipe:
+        saved, derivation = saved_options(store.manifest.recipe)
+        # The flags were about the files that it was made from, not about a copy of the store.
+        if _has_an_origin(store, inputs, request):
+            reading = reading_for(Request(saved, derivation))
+    if reading != request.reading:
+        names = (name for name, value in vars(Reading()).items() if vars(reading)[name] != value)
+        listen(Notice(f"Reading the sources with the store's {', '.join(map(flag_name, names))}."))
+    keep = needed_inputs(Request(), store)
+    source = open_inputs(inputs, reading, request.remote, listen, keep=keep)
+    return with_chars_as_stored(expected(source, store), store.schema)
+
+
+def _has_an_origin(store: ZarrSource, inputs: Sequence[str], request: VerifyRequest) -> bool:
+    from nc2zarr.sources.listing import expand, is_store
+
+    known = {file.name for file in store.manifest.sources} if store.manifest else set()
+    first = expand(inputs, request.remote)[0]
+    return not is_store(first, request.remote) or str(open_storage(first, request.remote)) in known
+
+
+def _metadata_faults(store: ZarrSource, has_source: bool) -> Iterator[Fault]:
+    if store.catalog.consolidated:
+        nodes = store.catalog.nodes
+        own = each(store.storage, lambda path: _own_node(store, path), nodes.keys())
+        for (path, listed), node in zip(nodes.items(), own, strict=True):
+            if node is None:
+                yield Fault(path, "its own metadata is missing or damaged")
+            elif not same_json(_telling(node), _telling(listed)):
+                yield Fault(path, "its own metadata differs from the consolidated copy")
+    for name, table in store.manifest.tables.items() if store.manifest else ():
+        if table.meaning and name not in store.arrays:
+            yield Fault(name, "the manifest lists it, but the store has no such array")
+        elif store.manifest and name in store.manifest.outdated and not has_source:
+            yield Fault(
+                name,
+                "its shape, type, packing or units have changed since it was written. If that "
+                "was meant, `nc2zarr index` renews the manifest",
+            )
+
+
+def _own_node(store: ZarrSource, path: str) -> Any:
+    try:
+        return read_node(store.storage, path)
+    except BadInputError:
+        return None
+
+
+def _telling(node: Any) -> Any:
+    """zarr-python fills in defaults as it consolidates, so only what can't differ is compared."""
+    keys = ("shape", "chunks", "chunk_grid", "dtype", "data_type", "dimension_names")
+    return [[node.meta.get(key) or None for key in keys], node.attrs]
+
+
+def _recorded(store: ZarrSource, *, ignore_gaps: bool, listen: Listener) -> list[Receipt]:
+    receipts, unknown = [], 0
+    for name, array in store.arrays.items():
+        records = store.manifest.records(name) if store.manifest else None
+        if records is None:
+            unknown += Box.whole(array.spec.grid).size
+        elif records.size:
+            unknown += records.size - int(records["known"].sum())
+            receipts.append(Receipt(name, Box.whole(array.spec.shape), records, 0))
+    if unknown and not ignore_gaps:
+        text = (
+            f"The manifest has no checksum for {counted(unknown, 'chunk')} that another tool "
+            "wrote. Name the sources to check those too."
+        )
+        listen(Notice(text, warning=True))
+    return receipts
+
+
+def _against_source(store: ZarrSource, source: Source, runner: Runner) -> Findings:
+    stored, findings = store.schema.variables, Findings()
+    is_ours = bool(store.manifest and store.manifest.plan)
+    for fault in differences(store.schema, source.schema, is_ours=is_ours):
+        findings.add(fault)
+    if extra := sorted(stored.keys() - source.schema.variables.keys()):
+        text = f"Not in the sources, so not compared: {', '.join(extra)}."
+        runner.listen(Notice(text, warning=True))
+    pairs = [
+        Pair(source, stored[name], store.arrays[name], variable.box)
+        for name, variable in source.schema.variables.items()
+        if is_comparable(stored.get(name), variable)
+    ]
+    findings.merge(compare_all(runner, pairs))
+    return findings

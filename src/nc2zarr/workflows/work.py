@@ -1,0 +1,70 @@
+"""A job in hand: what the steps of the pipeline share."""
+
+import functools
+from dataclasses import dataclass, field
+
+from nc2zarr.model.box import Box
+from nc2zarr.model.events import Listener
+from nc2zarr.model.records import Receipt
+from nc2zarr.options.request import Request
+from nc2zarr.sources.base import Source
+from nc2zarr.sources.zarr import ZarrSource
+from nc2zarr.storage.base import Storage
+from nc2zarr.store.array import StoredArray
+from nc2zarr.store.job import Job
+from nc2zarr.store.journal import Journal
+from nc2zarr.store.lease import Lease
+from nc2zarr.store.metadata import array_node
+from nc2zarr.store.spec import parse_spec
+from nc2zarr.workflows.report import Report
+
+# A region, by the name of its variable or stage.
+Key = tuple[str, Box]
+
+
+@dataclass(eq=False)
+class Work:
+    """`store` is the finished store that an update adds to.
+
+    `receipts` are the regions that count as done. Those in `checked` have been read back too.
+    A job `is_inherited` if an earlier run began it.
+    """
+
+    storage: Storage
+    job: Job
+    source: Source
+    store: ZarrSource | None
+    request: Request
+    listen: Listener
+    lease: Lease
+    report: Report
+    is_inherited: bool
+    receipts: dict[Key, Receipt] = field(default_factory=dict)
+    checked: set[Key] = field(default_factory=set)
+
+    @functools.cached_property
+    def journal(self) -> Journal:
+        return Journal(self.storage, self.job.id)
+
+    @functools.cached_property
+    def arrays(self) -> dict[str, StoredArray]:
+        """Each planned variable's array, where the job writes it."""
+        return {name: self._array(name) for name in self.job.plan.variables}
+
+    def _array(self, name: str) -> StoredArray:
+        old = self.store.arrays.get(name) if self.store else None
+        path = old.path if old else name
+        if (node := self.job.catalog.nodes.get(path)) is None:
+            planned, variable = self.job.plan.variables[name], self.source.schema.variables[name]
+            node, _ = array_node(variable, planned.final.chunks, None, planned.codec, 3)
+        storage = self.job.target(self.storage) if self.writes(name) else self.storage
+        return StoredArray(storage, path, parse_spec(node.meta, f"{self.storage}/{path}"))
+
+    def writes(self, name: str) -> bool:
+        return name not in self.job.unstored
+
+    @property
+    def regions(self) -> list[Key]:
+        """All the regions of the store itself, in the order of the plan."""
+        variables = self.job.plan.variables.items()
+        return [(name, region) for name, planned in variables for region in planned.final.regions]
