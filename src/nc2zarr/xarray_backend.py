@@ -3,7 +3,7 @@
 import itertools
 import os
 import warnings
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -56,51 +56,66 @@ class Nc2zarrBackend(BackendEntrypoint):
     """Opens what `open_zarr` does, plus the variables that are kept as formulas, lazily."""
 
     description = "Open a Zarr store with the derived variables that nc2zarr keeps as formulas"
+    supports_groups = True
+    # xarray passes on only the decoders that are listed.
+    open_dataset_parameters = (
+        "filename_or_obj",
+        "drop_variables",
+        "mask_and_scale",
+        "decode_times",
+        "concat_characters",
+        "decode_coords",
+        "use_cftime",
+        "decode_timedelta",
+    )
 
-    def open_dataset(  # type: ignore[override]
-        self,
-        filename_or_obj: str | os.PathLike[str],
-        *,
-        drop_variables: str | Iterable[str] | None = None,
-        mask_and_scale: bool = True,
-        decode_times: Any = True,
-        concat_characters: bool = True,
-        decode_coords: Any = True,
-        use_cftime: bool | None = None,
-        decode_timedelta: Any = None,
-        group: str | None = None,
-        storage_options: Mapping[str, str] | None = None,
+    def open_dataset(
+        self, filename_or_obj: Any, *, group: str | None = None, **options: Any
     ) -> xarray.Dataset:
-        # xarray imports every backend to list them, so ours loads nothing until it is chosen.
-        from nc2zarr.derived.stored import StoreView
-        from nc2zarr.options.declare import build
-        from nc2zarr.options.running import Remote
-        from nc2zarr.sources.zarr import ZarrSource
-        from nc2zarr.storage.open import open_storage
+        view = _open_view(filename_or_obj, options.pop("storage_options", None))
+        return _open_group(view, (group or "").strip("/"), options)
 
-        remote = build(Remote, {"storage_option": storage_options})
-        store = ZarrSource(open_storage(os.fspath(filename_or_obj), remote))
-        path = (group or "").strip("/")
-        dropped = (
-            [drop_variables] if isinstance(drop_variables, str) else list(drop_variables or ())
-        )
-        dataset = xarray.open_dataset(
-            store.storage.as_zarr_store(),  # type: ignore[arg-type]
-            engine="zarr",
-            cache=False,
-            group=path or None,
-            consolidated=store.catalog.consolidated,
-            zarr_format=store.catalog.zarr_format,
-            drop_variables=dropped,
-            mask_and_scale=mask_and_scale,
-            decode_times=decode_times,
-            concat_characters=concat_characters,
-            decode_coords=decode_coords,
-            use_cftime=use_cftime,
-            decode_timedelta=decode_timedelta,
-        )
-        dataset.update(_computed_variables(StoreView(store), path, dropped))
-        return dataset
+    def open_groups_as_dict(
+        self, filename_or_obj: Any, *, group: str | None = None, **options: Any
+    ) -> dict[str, xarray.Dataset]:
+        view = _open_view(filename_or_obj, options.pop("storage_options", None))
+        top = (group or "").strip("/")
+        below = [path for path in view.schema.groups if path.startswith(f"{top}/" if top else "")]
+        return {
+            "/" + path.removeprefix(top).lstrip("/"): _open_group(view, path, options)
+            for path in dict.fromkeys([top, *below])
+        }
+
+    def open_datatree(self, filename_or_obj: Any, **options: Any) -> xarray.DataTree:
+        return xarray.DataTree.from_dict(self.open_groups_as_dict(filename_or_obj, **options))
+
+
+def _open_view(location: Any, storage_options: Mapping[str, str] | None) -> "StoreView":
+    # xarray imports every backend to list them, so ours loads nothing until it is chosen.
+    from nc2zarr.derived.stored import StoreView
+    from nc2zarr.options.declare import build
+    from nc2zarr.options.running import Remote
+    from nc2zarr.sources.zarr import ZarrSource
+    from nc2zarr.storage.open import open_storage
+
+    if not isinstance(location, str | os.PathLike):
+        raise TypeError(f"The nc2zarr engine takes a path or URL, not {type(location).__name__}.")
+    remote = build(Remote, {"storage_option": storage_options})
+    return StoreView(ZarrSource(open_storage(os.fspath(location), remote)))
+
+
+def _open_group(view: "StoreView", path: str, options: Mapping[str, Any]) -> xarray.Dataset:
+    catalog, dropped = view.store.catalog, options.get("drop_variables") or ()
+    dataset = xarray.open_dataset(
+        view.store.storage.as_zarr_store(),  # type: ignore[arg-type]
+        engine="zarr",
+        cache=False,
+        group=path or None,
+        **{"consolidated": catalog.consolidated, "zarr_format": catalog.zarr_format, **options},
+    )
+    names = [dropped] if isinstance(dropped, str) else list(dropped)
+    dataset.update(_computed_variables(view, path, names))
+    return dataset
 
 
 def _computed_variables(view: "StoreView", group: str, dropped: list[str]) -> dict[str, Any]:

@@ -89,6 +89,15 @@ def with_derived(
     return for_new_store(change, store, request, destination, listen)
 
 
+def expected(source: Source, store: "ZarrSource") -> Source:
+    """Return what a store should hold: its source and derived arrays, less inputs that it omits."""
+    if not formulas_of(store):
+        return source
+    from nc2zarr.workflows.derive_carry import with_stored_formulas
+
+    return with_stored_formulas(source, store)
+
+
 def strategy_costs(source: Source, request: Request, destination: str) -> list["Costs"]:
     """Return what each strategy would cost for each --derive variable."""
     if not request.derivation.derive:

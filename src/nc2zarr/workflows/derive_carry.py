@@ -1,6 +1,7 @@
 """Carry a store's formulas over to a copy of it, or to the data that is appended to it."""
 
 from collections.abc import Collection, Mapping
+from contextlib import suppress
 
 import numpy as np
 
@@ -55,6 +56,17 @@ def _basis(source: Source, formulas: Mapping[str, Formula], name: str) -> str | 
         return Catalog(without(source, [name]), formulas).basis(name)
     except RefusedError:
         return None
+
+
+def with_stored_formulas(source: Source, store: ZarrSource) -> Source:
+    """Add to a source those of the store's derived arrays that can be computed from it."""
+    catalog = Catalog(source, formulas_of(store))
+    hidden = set(catalog.computed)
+    for name in store.arrays.keys() & catalog.computed:
+        with suppress(RefusedError):
+            hidden |= set(catalog.program(name).input_names) - store.arrays.keys()
+            hidden.remove(name)
+    return DerivedSource(catalog, frozenset(hidden))
 
 
 def with_orphans(new: Source, store: ZarrSource, recomputed: Collection[str]) -> Source:

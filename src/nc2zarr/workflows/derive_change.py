@@ -21,7 +21,6 @@ from nc2zarr.sources.zarr import ZarrSource
 from nc2zarr.workflows.change import Change
 from nc2zarr.workflows.derive_carry import carried, without
 from nc2zarr.workflows.derive_choice import left_out, new_formulas, with_strategies
-from nc2zarr.workflows.inputs import with_files
 
 
 def for_new_store(
@@ -82,11 +81,6 @@ def for_update(
         unstored=(extended.unstored | renewed.keys()) & windows.keys(),
         like={**change.like, **likes},
     )
-
-
-def unchanged(source: Source, store: ZarrSource) -> Change:
-    """Return the change that writes nothing, and keeps the store's list of its own sources."""
-    return Change(with_files(source, store.manifest.sources if store.manifest else ()), {})
 
 
 def _arrays_after(catalog: Catalog, store: ZarrSource, windows: Mapping[str, Box]) -> Source:

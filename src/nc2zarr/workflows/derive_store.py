@@ -1,11 +1,10 @@
 """Add derived variables to a store that exists."""
 
 from collections.abc import Collection, Mapping, Sequence
-from typing import TYPE_CHECKING
+from typing import Any
 
 from nc2zarr.derived.formulas import formulas_of
 from nc2zarr.errors import RefusedError
-from nc2zarr.executors.base import Executor
 from nc2zarr.model.events import Listener, ignore
 from nc2zarr.options.derivation import definitions
 from nc2zarr.options.updating import DeriveRequest
@@ -13,11 +12,9 @@ from nc2zarr.sources.zarr import ZarrSource
 from nc2zarr.storage.base import Storage
 from nc2zarr.workflows.change import Change
 from nc2zarr.workflows.derive import built_on, recomputed
-from nc2zarr.workflows.derive_change import for_update, unchanged
+from nc2zarr.workflows.derive_change import for_update
 from nc2zarr.workflows.pipeline import write_store
-
-if TYPE_CHECKING:
-    from nc2zarr.workflows.report import Report
+from nc2zarr.workflows.report import Report
 
 
 def derive(
@@ -25,8 +22,8 @@ def derive(
     formulas: str | Sequence[str] | Mapping[str, str],
     options: DeriveRequest,
     listen: Listener = ignore,
-    executor: Executor | None = None,
-) -> "Report":
+    client: Any = None,
+) -> Report:
     asked = definitions(formulas)
     if not asked:
         raise RefusedError("Give a formula, such as speed=magnitude(u,v).")
@@ -41,10 +38,10 @@ def derive(
             )
         again = _again(opened, asked, request.derivation.derive_strategy)
         arrays = [name for name in again if name in opened.arrays]
-        change = unchanged(opened, opened)
+        change = Change(opened, {})
         return for_update(change, opened, arrays, request, str(storage), listen, again=again)
 
-    return write_store(store, prepare, request, listen, update=True, executor=executor)
+    return write_store(store, prepare, request, listen, update=True, client=client)
 
 
 def _again(store: ZarrSource, asked: Collection[str], strategy: str) -> list[str]:

@@ -2,13 +2,11 @@
 
 import shlex
 from collections.abc import Mapping
-from dataclasses import replace
-from typing import TYPE_CHECKING
+from typing import Any
 
 import numpy as np
 
 from nc2zarr.derived.stored import StoreView
-from nc2zarr.executors.base import Executor
 from nc2zarr.model.events import Listener, Notice, ignore
 from nc2zarr.model.schema import Array
 from nc2zarr.model.sizes import counted
@@ -18,16 +16,14 @@ from nc2zarr.storage.base import Storage
 from nc2zarr.storage.open import open_storage
 from nc2zarr.workflows.change import Change
 from nc2zarr.workflows.derive import built_on
-from nc2zarr.workflows.derive_change import for_update, unchanged
+from nc2zarr.workflows.derive_change import for_update
 from nc2zarr.workflows.pipeline import write_store
-
-if TYPE_CHECKING:
-    from nc2zarr.workflows.report import Report
+from nc2zarr.workflows.report import Report
 
 
 def index(
-    store: str, options: IndexRequest, listen: Listener = ignore, executor: Executor | None = None
-) -> "Report":
+    store: str, options: IndexRequest, listen: Listener = ignore, client: Any = None
+) -> Report:
     request = options.for_pipeline()
     stale: dict[str, Array] = {}
 
@@ -39,12 +35,12 @@ def index(
         for name in windows.keys() & view.store.arrays.keys():
             if (records := view.records(name)) is not None:
                 stale[name] = records.copy()
-        change = replace(unchanged(view, view.store), windows=windows, unstored=frozenset(windows))
+        change = Change(view, windows, frozenset(windows))
         if formulas:
             change = for_update(change, view.store, (), request, str(storage), listen)
         return change if change.windows else None
 
-    report = write_store(store, prepare, request, listen, update=True, executor=executor)
+    report = write_store(store, prepare, request, listen, update=True, client=client)
     if stale:
         _tell_changes(stale, StoreView(ZarrSource(open_storage(store, request.remote))), listen)
     return report

@@ -3,6 +3,7 @@
 import contextlib
 import time
 from collections.abc import Mapping, Sequence
+from typing import Any
 
 import numpy as np
 
@@ -13,7 +14,6 @@ from nc2zarr.derived.ranges import Statistics
 from nc2zarr.derived.scan import Column
 from nc2zarr.derived.stored import StoreView
 from nc2zarr.errors import RefusedError, did_you_mean
-from nc2zarr.executors.base import Executor
 from nc2zarr.executors.choose import open_executor
 from nc2zarr.model.box import Box
 from nc2zarr.model.events import Listener, Notice, ignore
@@ -35,7 +35,7 @@ def query(
     condition: str,
     request: QueryRequest,
     listen: Listener = ignore,
-    executor: Executor | None = None,
+    client: Any = None,
 ) -> QueryResult:
     began, wishes = time.perf_counter(), request.querying
     expression = parse(condition)
@@ -52,10 +52,10 @@ def query(
     tally = Tally(view, search.stored, columns)
     with contextlib.ExitStack() as stack:
         write = stack.enter_context(open_points(wishes, condition, axes, columns))
-        if executor is None:
-            paths = [path] if (path := view.store.storage.path) else []
-            opened = open_executor(request.cluster, request.resources, listen, paths=paths)
-            executor = stack.enter_context(opened)
+        paths = [path] if (path := view.store.storage.path) else []
+        executor = stack.enter_context(
+            open_executor(request.cluster, request.resources, listen, paths=paths, client=client)
+        )
         results = search.run(selection, statistics, executor, listen)
         for scanned in stack.enter_context(contextlib.closing(results)):
             tally.add(scanned)
@@ -145,8 +145,8 @@ def _statistics(
                 found[name] = statistics
             if stale := int(np.count_nonzero(~view.trusted(name))):
                 text = (
-                    f"The statistics of {counted(stale, 'chunk')} of '{name}' are missing or stale, "
-                    "as after another tool's write or a copy, so they are not used. "
+                    f"The statistics of {counted(stale, 'chunk')} of '{name}' are missing or "
+                    "stale, as after another tool's write or a copy, so they are not used. "
                     f"To renew them: nc2zarr index {store}"
                 )
                 listen(Notice(text, warning=True))
