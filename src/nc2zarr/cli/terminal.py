@@ -43,6 +43,7 @@ class Terminal:
         self.as_json, self.quiet = as_json, quiet
         self.settings: Mapping[str, Any] = {}
         self.has_result = False
+        self._warnings: list[str] = []
         self._progress = ProgressBar() if sys.stderr.isatty() else ProgressLines()
         self._lock = threading.RLock()
 
@@ -67,6 +68,7 @@ class Terminal:
             self._line(text, err=True)
 
     def warn(self, text: str) -> None:
+        self._warnings.append(text)
         self._line(f"Warning: {text}", err=True, colour="yellow")
 
     def fail(self, text: str, exit_code: int) -> None:
@@ -83,6 +85,9 @@ class Terminal:
         self.close()
         self.has_result = True
         if self.as_json:
+            if isinstance(document, Mapping):
+                warnings = [*self._warnings, *document.get("warnings", ())]
+                document = {**document, "warnings": list(dict.fromkeys(warnings))}
             click.echo(json.dumps(_strict(document), indent=2, allow_nan=False, default=str))
         else:
             render()

@@ -31,6 +31,12 @@ def understood(filters: Sequence[Filter]) -> bool:
     return known and len(others) <= 1 and len(shuffles) <= 1 and all(shuffles)
 
 
+def filter_names(filters: Sequence[Filter]) -> str:
+    names = {number: name.lower() for number, (name, _) in _DECOMPRESSORS.items()}
+    names |= {SHUFFLE: "shuffle", FLETCHER32: "fletcher32"}
+    return "+".join(names[step.number] for step in filters) or "none"
+
+
 def decode(
     data: Array, filters: Sequence[Filter], skipped: int, nbytes: int, into: Array | None
 ) -> Array:

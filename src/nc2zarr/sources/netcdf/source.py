@@ -8,9 +8,11 @@ import numpy as np
 
 from nc2zarr.model.box import Box
 from nc2zarr.model.schema import Array, DType, Schema, SourceFile
+from nc2zarr.sources.netcdf.chunked import Chunked
 from nc2zarr.sources.netcdf.file import InputFile
+from nc2zarr.sources.netcdf.filters import filter_names
 from nc2zarr.sources.netcdf.header import Header, Stored
-from nc2zarr.sources.netcdf.layout import Layout
+from nc2zarr.sources.netcdf.layout import Layout, Padded
 from nc2zarr.sources.netcdf.library import ByLibrary
 
 
@@ -54,5 +56,18 @@ class NetcdfSource:
             SourceFile(file.name, file.size, file.modified_ns, header.dims),
         )
 
+    @property
+    def codecs(self) -> dict[str, str]:
+        """Name each variable's filters, for people."""
+        return {name: _codec(item.layout) for name, item in self._stored.items()}
+
     def reader(self, name: str, box: Box) -> NetcdfReader:
         return NetcdfReader.of(self._file, self._stored[name], box)
+
+
+def _codec(layout: Layout) -> str:
+    if isinstance(layout, Padded):
+        return _codec(layout.inner)
+    if isinstance(layout, Chunked):
+        return filter_names(layout.filters)
+    return "read by the library" if isinstance(layout, ByLibrary) else "none"
