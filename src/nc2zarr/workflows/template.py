@@ -15,6 +15,7 @@ from nc2zarr.model.events import Listener, Notice
 from nc2zarr.model.plan import Fixed, Plan
 from nc2zarr.model.schema import Schema
 from nc2zarr.model.sizes import format_size
+from nc2zarr.options.layout import Layout
 from nc2zarr.options.request import Request
 from nc2zarr.sources.zarr import ZarrSource
 from nc2zarr.storage.base import Storage
@@ -37,7 +38,9 @@ def plan_change(change: Change, store: ZarrSource | None, request: Request, plac
     windows = change.windows
     if windows is None:
         windows = {name: variable.box for name, variable in schema.variables.items()}
-    fixed = _settled(store, schema, windows) if store else {}
+    # Records that are all made anew keep their grid too, unless the request asks for another.
+    kept = change.unstored if request.layout == Layout() else frozenset()
+    fixed = _settled(store, schema, windows, kept) if store else {}
     if store:
         layout = dataclasses.replace(
             request.layout, zarr_format=store.catalog.zarr_format, plan=None
@@ -61,14 +64,18 @@ def plan_change(change: Change, store: ZarrSource | None, request: Request, plac
     return plan
 
 
-def _settled(store: ZarrSource, schema: Schema, windows: Mapping[str, Box]) -> dict[str, Fixed]:
+def _settled(
+    store: ZarrSource, schema: Schema, windows: Mapping[str, Box], kept: frozenset[str]
+) -> dict[str, Fixed]:
     fixed = {}
     for name, variable in schema.variables.items():
         window = windows.get(name, Box.whole((0,) * len(variable.shape)))
         if array := store.arrays.get(name):
             fixed[name] = Fixed(array.spec.chunks, array.spec.shards, window)
-        elif store.manifest and name in store.manifest.tables and window != variable.box:
-            fixed[name] = Fixed(store.manifest.chunks(name), None, window)
+        elif store.manifest and (table := store.manifest.tables.get(name)):
+            fits = len(table.chunks) == len(variable.shape)
+            if fits and (window != variable.box or name in kept):
+                fixed[name] = Fixed(table.chunks, None, window)
     return fixed
 
 
