@@ -208,6 +208,7 @@ def test_gradient_does_not_wrap_even_beside_an_operator_that_does(last):
             "divergence(gradient(u, lon), vorticity(u, v)) + u",
             "magnitude(curl(u, v, u * v))",
             "curl(u, lat, 0)",
+            "arctan2(u, v) + abs(u) ** 0.7 + tanh(u / 9) * log(abs(v))",
         ]
     ),
     st.sampled_from([np.arange(0, 360, 40.0), np.arange(0, 361, 45.0), np.arange(9.0) ** 2]),

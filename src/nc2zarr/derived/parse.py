@@ -53,7 +53,7 @@ _HINTS = {
     "~": "Write 'not'.",
     "!": "Write 'not', or != to compare.",
     "`": "A name in backticks needs a closing one.",
-    **dict.fromkeys("'\"", "Put an unusual name in backticks."),
+    **dict.fromkeys("'\"", "Put an unusual name in backticks, and pick dates with --select."),
 }
 
 

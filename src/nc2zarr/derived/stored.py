@@ -112,8 +112,8 @@ class StoreView:
 
     def statistics(self, name: str) -> Statistics | None:
         """Return a variable's ranges, which are unbounded where its records can't be trusted."""
-        records = self.records(name)
-        if records is None or not self.trusted(name).any():
+        records, variable = self.records(name), self.catalog.variable(name)
+        # The records of a boolean array have no ranges.
+        if records is None or variable.dtype.kind not in "iuf" or not self.trusted(name).any():
             return None
-        variable = self.catalog.variable(name)
         return Statistics.of_records(variable, self.chunks(name), records, self.trusted(name))

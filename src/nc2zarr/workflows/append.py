@@ -42,7 +42,7 @@ def prepare_append(
 ) -> Change | None:
     """Return what the inputs add to a finished store, or None if it holds them already."""
     store = ZarrSource(storage)
-    reading = reading_for(request)
+    reading = reading_for(request, store)
     # A pattern such as `data/*` can match the store itself.
     itself = str(storage)
     locations = [item for item in expand(inputs, request.remote) if local_path(item) != itself]

@@ -30,15 +30,15 @@ def needed_inputs(request: Request, store: "ZarrSource | None" = None) -> list[s
     return [name for name in dict.fromkeys(used) if name not in formulas]
 
 
-def reading_for(request: Request) -> Reading:
+def reading_for(request: Request, store: "ZarrSource | None" = None) -> Reading:
     """Return the options for the inputs, which know nothing of the derived names in --variables."""
-    reading = request.reading
-    wanted = [name for name in reading.variables if name not in request.derivation.derive]
+    reading, derived = request.reading, {*request.derivation.derive, *formulas_of(store)}
+    wanted = [name for name in reading.variables if name not in derived]
     if len(wanted) == len(reading.variables):
         return reading
     if wanted:
         return replace(reading, variables=tuple(wanted))
-    inputs = needed_inputs(request)
+    inputs = needed_inputs(request, store)
     dropped = tuple(name for name in reading.drop_variables if name not in inputs)
     return replace(reading, variables=tuple(inputs), drop_variables=dropped)
 

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from nc2zarr import machine
+from nc2zarr.derived.formulas import formulas_of
 from nc2zarr.engine.faults import Fault, Findings
 from nc2zarr.errors import BadInputError, VerificationError
 from nc2zarr.executors.choose import open_executor, planned_resources
@@ -90,6 +91,10 @@ def verify(
             findings.merge(_against_source(store, source, runner))
         receipts = _recorded(store, ignore_gaps=source is not None, listen=listen)
         findings.merge(check_receipts(runner, receipts, store.arrays, "verifying"))
+        if formulas_of(store) and not findings.fault_count:
+            from nc2zarr.workflows.derive_check import check_statistics
+
+            findings.merge(check_statistics(store, runner))
     return Verification(
         str(store.storage),
         findings.chunks,
