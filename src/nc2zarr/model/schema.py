@@ -31,7 +31,8 @@ class Variable:
 
     `name` is the path from the root, such as `t` or `group/t`. `dtype` is in native byte order;
     chars are `S1`, and strings are `object` holding `str`. `source_chunks` is what the source
-    must decode at once, or None where any box costs about its own size.
+    must decode at once, or None where any box costs about its own size. `fill` is a Zarr
+    source's value for absent chunks, which need not be a mask.
     """
 
     name: str
@@ -40,6 +41,7 @@ class Variable:
     dtype: DType
     attrs: Attributes = field(default_factory=dict)
     source_chunks: Shape | None = None
+    fill: Any = None
 
     @property
     def group(self) -> str:

@@ -2,6 +2,8 @@
 
 from typing import Any
 
+import numpy as np
+
 from nc2zarr.model.box import Shape
 from nc2zarr.model.codec import Codec
 from nc2zarr.model.schema import Attributes, Variable
@@ -67,6 +69,8 @@ def _v2(variable: Variable, chunks: Shape, codec: Codec) -> Json:
 
 def _v3(variable: Variable, chunks: Shape, shards: Shape | None, codec: Codec) -> Json:
     dtype, fill = variable.dtype, usable_fill(variable)
+    if fill is None and dtype.kind in "iufb" and np.asarray(variable.fill).dtype == dtype:
+        fill = variable.fill  # GDAL, for one, takes it for the mask
     codecs: list[Json] = [_LITTLE_ENDIAN]
     if dtype == TEXT:
         codecs = [{"name": "vlen-utf8", "configuration": {}}]
@@ -115,4 +119,5 @@ def variable_of(name: str, node: Node, spec: ArraySpec, notes: Json) -> Variable
         attrs[FILL] = spec.fill
     elif FILL in attrs:
         attrs[FILL] = decode_fill(attrs[FILL], spec.dtype)
-    return Variable(name, dims, spec.shape, spec.dtype, attrs, spec.chunks)
+    fill = None if node.meta["fill_value"] is None else spec.fill
+    return Variable(name, dims, spec.shape, spec.dtype, attrs, spec.chunks, fill)
