@@ -1,7 +1,8 @@
 """How a running task reports progress, and learns that it should stop."""
 
+import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from contextvars import ContextVar
 
 _WATCHERS: ContextVar[tuple[Callable[[int], None], ...]] = ContextVar("watchers", default=())
@@ -21,3 +22,14 @@ def watching(watcher: Callable[[int], None]) -> Iterator[None]:
         yield
     finally:
         _WATCHERS.reset(token)
+
+
+def within(seconds: float) -> AbstractContextManager[None]:
+    """Give up on storage that does not answer in time, with a `TimeoutError`."""
+    end = time.monotonic() + seconds
+
+    def check(_: int) -> None:
+        if time.monotonic() > end:
+            raise TimeoutError
+
+    return watching(check)

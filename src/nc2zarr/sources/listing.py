@@ -11,7 +11,9 @@ from collections.abc import Iterator, Sequence
 from nc2zarr.errors import BadInputError
 from nc2zarr.options.running import Remote
 from nc2zarr.storage.open import local_path, open_storage
+from nc2zarr.storage.repository import SNAPSHOTS, is_repository
 from nc2zarr.storage.urls import is_url, kind_of, public
+from nc2zarr.store import catalog
 
 _NETCDF_NAME = re.compile(r".*\.(nc[34]?|cdf|netcdf4?)", re.IGNORECASE | re.DOTALL)
 _UNFINISHED = (".part", ".partial", ".tmp", ".temp", ".crdownload", ".filepart", ".bak", "~")
@@ -66,7 +68,7 @@ def is_store(location: str, remote: Remote) -> bool:
         return False
     storage = open_storage(location, remote)
     try:
-        return any(storage.stat(mark) for mark in _STORE_MARKS)
+        return catalog.is_store(storage)
     except OSError:
         # Opening it as a file meets the same fault, and reports it.
         return False
@@ -86,7 +88,12 @@ def _expand(item: str, remote: Remote) -> list[str]:
 
 def _looks_like_store(folder: str) -> bool:
     marked = any(os.path.exists(os.path.join(folder, mark)) for mark in _STORE_MARKS)
-    return marked or folder.rstrip("/").endswith(".zarr")
+    return marked or folder.rstrip("/").endswith(".zarr") or _is_repository(folder)
+
+
+def _is_repository(folder: str) -> bool:
+    has_snapshots = os.path.isdir(os.path.join(folder, SNAPSHOTS))
+    return has_snapshots and is_repository(open_storage(folder))
 
 
 def _in_folder(root: str) -> list[str]:

@@ -17,6 +17,7 @@ from nc2zarr.store.commit import has_commit
 from nc2zarr.store.job import read_job
 from nc2zarr.store.manifest import Manifest, meaning_of, read_manifest
 from nc2zarr.store.metadata import variable_of
+from nc2zarr.store.snapshot import find_snapshot
 from nc2zarr.store.spec import parse_spec
 
 # The variable's name when a store is one array, with no group.
@@ -91,8 +92,8 @@ class ZarrSource:
     """A finished store. `arrays` and `catalog` give its layout, and `manifest` is None or ours."""
 
     def __init__(self, storage: Storage) -> None:
+        storage, self.catalog = _finished(storage)
         self.storage = storage
-        self.catalog = _finished_catalog(storage)
         self.manifest = read_manifest(storage, self.catalog)
         notes = self.manifest.notes if self.manifest else {}
         self.arrays: dict[str, StoredArray] = {}
@@ -131,8 +132,15 @@ class ZarrSource:
         return ZarrReader(self.arrays[name], bool(table and table.complete))
 
 
-def _finished_catalog(storage: Storage) -> Catalog:
+def _finished(storage: Storage) -> tuple[Storage, Catalog]:
+    """Return where the store's keys are, which for a repository is its tip, and its metadata."""
     catalog = read_catalog(storage)
+    # A plain `zarr.open` leaves an empty root in a repository's folder.
+    if not (catalog and catalog.arrays) and (tip := find_snapshot(storage)):
+        if catalog := read_catalog(tip):
+            return tip, catalog
+        if not _is_unfinished(storage):
+            raise BadInputError(f"The repository {storage} has nothing on its main branch.")
     if not (catalog and catalog.consolidated) and _is_unfinished(storage):
         raise BadInputError(
             f"{storage} is unfinished. Run the command that began it again, with --resume."
@@ -142,7 +150,7 @@ def _finished_catalog(storage: Storage) -> Catalog:
             f"{storage} is not a Zarr store: it has no zarr.json, .zgroup or .zarray. "
             "Check the path."
         )
-    return catalog
+    return storage, catalog
 
 
 def _is_unfinished(storage: Storage) -> bool:

@@ -1,6 +1,5 @@
 """One process's connection to a bucket or web site: bounded, patient and discreet."""
 
-import contextvars
 import functools
 import itertools
 import os
@@ -17,6 +16,7 @@ from nc2zarr.errors import RefusedError
 from nc2zarr.pulse import pulse
 from nc2zarr.storage.connect import connect, resolve_access
 from nc2zarr.storage.failures import TransientError, UnreachableError, scrub, translate
+from nc2zarr.storage.overlap import PULSE_SECONDS, interruptibly, overlapped
 from nc2zarr.storage.settings import Settings, is_on, is_secret
 from nc2zarr.storage.urls import secrets_in
 
@@ -40,15 +40,15 @@ class Client:
 
     def __init__(self, settings: Settings) -> None:
         self._settings = settings
-        self._access = resolve_access(settings)
-        known = (*settings.items, *self._access.config.items())
+        self.access = resolve_access(settings)
+        known = (*settings.items, *self.access.config.items())
         self._secrets = [value for key, value in known if is_secret(key)]
         self._secrets += secrets_in(settings.place)
         self._retries = settings.number("retries", RETRIES)
         self._width = settings.number("concurrency", CONCURRENCY)
         self._slots = threading.BoundedSemaphore(self._width)
         self._answered = False
-        self.pool = ThreadPoolExecutor(self._width, "nc2zarr-request")
+        self._pool = ThreadPoolExecutor(self._width, "nc2zarr-request")
         self.store = self._connect(0)
 
     @functools.cached_property
@@ -57,7 +57,7 @@ class Client:
 
     def _connect(self, retries: int) -> Any:
         try:
-            return connect(self._settings, self._access, retries)
+            return connect(self._settings, self.access, retries)
         except (BaseError, ValueError) as error:
             cause = scrub(str(error).partition("\n")[0], self._secrets)
         place = scrub(self._settings.place, self._secrets)
@@ -68,7 +68,7 @@ class Client:
 
         def attempt() -> T:
             with self._slots:
-                return self.once(name, send)
+                return self.once(name, lambda: interruptibly(send))
 
         return self.persist(attempt)
 
@@ -99,27 +99,15 @@ class Client:
 
     def each(self, work: Callable[[T], R], items: Iterable[T]) -> list[R]:
         """Do the work for all items, many at once. The work must not call `each` itself."""
-        results: list[R] = []
-        waiting = iter(items)
-        while batch := list(itertools.islice(waiting, 32 * self._width)):
-            if len(batch) == 1:
-                results.append(work(batch[0]))
-                continue
-            futures = [
-                self.pool.submit(contextvars.copy_context().run, work, item) for item in batch
-            ]
-            try:
-                results += [future.result() for future in futures]
-            finally:
-                # No request may go on filling a buffer after its owner has heard of a failure.
-                for future in [future for future in futures if not future.cancel()]:
-                    future.exception()
-        return results
+        return overlapped(self._pool, work, items)
+
+    def scrub(self, text: str) -> str:
+        return scrub(text, self._secrets)
 
     def _advice(self) -> str:
         if self._settings.kind == "https":
             return "The address may have expired, or may need a login"
-        if is_on(self._access.config.get("skip_signature")):
+        if is_on(self.access.config.get("skip_signature")):
             return "The request was sent without credentials: none were found, or anon is set"
         return "Check the credentials. For a public bucket, add --storage-option anon=true"
 
@@ -129,7 +117,7 @@ def _wait(seconds: float) -> None:
     end = time.monotonic() + seconds
     while (left := end - time.monotonic()) > 0:
         pulse()
-        time.sleep(min(left, 0.2))
+        time.sleep(min(left, PULSE_SECONDS))
 
 
 _CONNECTING = threading.Lock()

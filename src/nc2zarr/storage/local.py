@@ -6,10 +6,12 @@ import os
 import shutil
 import stat
 from collections.abc import Iterable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 from nc2zarr.storage.base import Bytes, Entry
+from nc2zarr.storage.overlap import overlapped
 from nc2zarr.timing import timed
 
 if TYPE_CHECKING:
@@ -20,6 +22,7 @@ PARTIAL = ".nc2zarr-partial"
 
 # macOS refuses a transfer of 2 GiB or more.
 _MOST_AT_ONCE = 1 << 30
+_FLUSHES_AT_ONCE = 16
 
 
 def _entry(key: str, status: os.stat_result) -> Entry:
@@ -178,15 +181,21 @@ class LocalStorage:
             self.delete([prefix])
 
     def flush(self, keys: Iterable[str]) -> None:
-        folders = {self.root, os.path.dirname(self.root)}
+        files, folders = [], {self.root, os.path.dirname(self.root)}
         for key in keys:
-            _flush(self._path(key))
+            files.append(self._path(key))
             while key := key.rpartition("/")[0]:
                 folders.add(self._path(key))
+        # A file system serves the flushes that wait together with one write to its journal.
+        with ThreadPoolExecutor(_FLUSHES_AT_ONCE) as pool:
+            overlapped(pool, _flush, files)
         for folder in folders:
-            # Some file systems can't flush a folder, and a parent may be closed to us.
-            with contextlib.suppress(OSError):
+            try:
                 _flush(folder)
+            except OSError as error:
+                # Some file systems can't flush a folder, and a parent may be closed to us.
+                if error.errno not in (errno.EINVAL, errno.ENOTSUP, errno.EACCES, errno.EBADF):
+                    raise
 
     def as_zarr_store(self) -> "Store":
         from zarr.storage import LocalStore

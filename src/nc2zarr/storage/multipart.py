@@ -14,6 +14,7 @@ import obstore
 from nc2zarr.model.sizes import MIB
 from nc2zarr.pulse import pulse
 from nc2zarr.storage.base import Bytes, Entry
+from nc2zarr.storage.overlap import awaited
 from nc2zarr.storage.remote import entry_of, plain_tag
 from nc2zarr.timing import timed
 
@@ -62,7 +63,7 @@ class BucketUpload:
                 return self._storage.put(self._key, held)
             self._sender.give(held)
             self._sender.give(None)
-            return Entry(self._key, self._size, time.time_ns(), self._sender.tag.result())
+            return Entry(self._key, self._size, time.time_ns(), awaited(self._sender.tag))
 
     def abort(self) -> None:
         self._held = bytearray()

@@ -8,6 +8,7 @@ from typing import Any
 
 from nc2zarr.errors import BadInputError
 from nc2zarr.storage.base import Bytes, Storage
+from nc2zarr.storage.repository import is_repository
 from nc2zarr.store.many import each
 
 Json = dict[str, Any]
@@ -119,7 +120,8 @@ class Catalog:
 
 
 def is_store(storage: Storage) -> bool:
-    return any(each(storage, storage.stat, METADATA_NAMES[:-1]))
+    """Whether there is a Zarr store, or an Icechunk repository."""
+    return any(each(storage, storage.stat, METADATA_NAMES[:-1])) or is_repository(storage)
 
 
 def read_catalog(storage: Storage) -> Catalog | None:

@@ -1,48 +1,68 @@
 """Publish a verified job.
 
-The commit is written down first, and each of its steps can be repeated, so whoever finds one that
-was interrupted completes it.
+A commit that changes a finished store is written down first, and each of its steps can be
+repeated, so whoever finds one that was interrupted completes it. A new store needs no such note:
+until its job is removed, a resume checks every object and publishes again.
 """
 
+import os
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from nc2zarr.storage.base import Storage
 from nc2zarr.storage.local import PARTIAL
-from nc2zarr.store.catalog import METADATA_NAMES, OURS, Json, check_paths, dump, read_json
+from nc2zarr.store.catalog import METADATA_NAMES, OURS, Json, check_paths, dump, join, read_json
 from nc2zarr.store.documents import VERSION, check_version, list_of, mapping_of, parsing, typed
 from nc2zarr.store.job import JOB, NEXT
 from nc2zarr.store.lease import LEASES
 from nc2zarr.store.many import each
+from nc2zarr.store.snapshot import find_snapshot
 
 COMMIT = f"{OURS}/commit.json"
 _OLD = f"{OURS}/old"
-_DRAFT = f"{OURS}/draft"
+_DRAFTS = f"{OURS}/drafts"
+
+Rounds = Sequence[Mapping[str, Json]]
 
 
 @dataclass(frozen=True)
 class Commit:
-    """The `rounds` of documents are written in order, and then the `obsolete` keys are deleted.
+    """The objects in NEXT move into place, the `rounds` of documents are written in order, and the
+    `obsolete` keys are deleted. Each step reaches the disk before the next begins.
 
-    With `clears`, the store that is there goes first. With `moves`, the objects are in NEXT.
-    With `durable`, each step reaches the disk before the next begins.
+    With `clears`, the store that is there goes first. With `awaits`, Icechunk does all of that in
+    one step, and the note only names the job.
     """
 
-    rounds: Sequence[Mapping[str, Json]]
+    rounds: Rounds = ()
     obsolete: Sequence[str] = ()
     clears: bool = False
-    moves: bool = False
-    durable: bool = False
+    awaits: str = ""
 
 
 def has_commit(storage: Storage) -> bool:
     return storage.stat(COMMIT) is not None
 
 
+def commit_in_place(
+    storage: Storage, rounds: Rounds, obsolete: Sequence[str], durable: bool
+) -> None:
+    """Publish a new store, whose objects are where they belong."""
+    publish(storage, rounds, durable)
+    storage.delete([*obsolete, JOB])
+    _remove_bulk(storage)
+    if durable:
+        _flush_removals(storage)
+
+
 def commit(storage: Storage, pending: Commit, moved: Callable[[], Commit] | None = None) -> None:
     """`moved` gives the commit anew once the objects are in place, if their tags may change."""
-    _note(storage, pending)
+    note_commit(storage, pending)
     _carry_out(storage, pending, moved)
+
+
+def note_commit(storage: Storage, pending: Commit) -> None:
+    publish(storage, [{COMMIT: {"version": VERSION, **vars(pending)}}], durable=True)
 
 
 def complete_commit(storage: Storage) -> bool:
@@ -54,69 +74,91 @@ def complete_commit(storage: Storage) -> bool:
         pending = Commit(
             [mapping_of(documents, dict) for documents in list_of(document["rounds"], dict)],
             list_of(document["obsolete"], str),
-            *(typed(document[key], bool) for key in ("clears", "moves", "durable")),
+            typed(document["clears"], bool),
+            typed(document["awaits"], str),
         )
         check_paths(storage, [*pending.obsolete, *(key for each in pending.rounds for key in each)])
-    _carry_out(storage, pending, None)
-    return True
-
-
-def _note(storage: Storage, pending: Commit) -> None:
-    _put(storage, COMMIT, {"version": VERSION, **vars(pending)}, pending.durable)
-
-
-def _put(storage: Storage, key: str, document: Json, durable: bool) -> None:
-    if durable and storage.path is not None:
-        storage.write(_DRAFT, dump(document))
-        storage.flush([_DRAFT])
-        storage.move(_DRAFT, key)
-        storage.flush([key])
+    if not pending.awaits:
+        _carry_out(storage, pending, None)
+    elif (tip := find_snapshot(storage)) and tip.job == pending.awaits:
+        remove_work(storage)
     else:
-        storage.write(key, dump(document))
+        storage.delete([COMMIT])
+        return False
+    return True
 
 
 def _carry_out(storage: Storage, pending: Commit, moved: Callable[[], Commit] | None) -> None:
     if pending.clears:
-        _clear(storage)
-        _note(storage, pending := replace(pending, clears=False))
-    if pending.moves:
-        keys = [entry.key for entry in storage.child(NEXT).walk()] if storage.path else []
-        storage.move(NEXT, "")
-        storage.flush(keys)
-        pending = moved() if moved else pending
-    publish(storage, pending.rounds, pending.durable)
+        remove_nodes(storage, set(storage.names()) - {OURS})
+        note_commit(storage, pending := replace(pending, clears=False))
+    keys = [entry.key for entry in storage.child(NEXT).walk()] if storage.path else []
+    storage.move(NEXT, "")
+    storage.flush(keys)
+    if moved and (renewed := replace(moved(), clears=False)).rounds[0] != pending.rounds[0]:
+        note_commit(storage, pending := renewed)
+    publish(storage, pending.rounds, durable=True)
     storage.delete(pending.obsolete)
     remove_work(storage)
+    _flush_removals(storage)
 
 
 def publish(storage: Storage, rounds: Iterable[Mapping[str, Json]], durable: bool = False) -> None:
+    """With `durable`, a power loss leaves each document as it was or as it should be."""
+    is_drafted = durable and storage.path is not None
+    target = storage.child(_DRAFTS) if is_drafted else storage
     for documents in rounds:
-        each(storage, lambda item: _put(storage, *item, durable), documents.items())
+        if is_drafted:
+            storage.delete_tree(_DRAFTS)
+        each(target, lambda item: target.write(item[0], dump(item[1])), documents.items())
+        if is_drafted:
+            target.flush(documents)
+            storage.move(_DRAFTS, "")
+            storage.flush(documents)
 
 
-def _clear(storage: Storage) -> None:
-    """The root's documents go first, so that what is left does not open."""
+def remove_nodes(storage: Storage, names: Iterable[str]) -> None:
+    """Remove a root and the folders in it, so that what is left at any moment does not open.
+
+    An array whose chunks went before its metadata would read as fill values.
+    """
     for name in METADATA_NAMES:
         storage.delete([name])
-    for name in storage.names():
-        if name == OURS:
-            continue
-        if storage.path is None:
-            storage.delete_tree(name)
-        else:
-            storage.move(name, f"{_OLD}/{name}")  # far quicker than deleting
+    if storage.path is not None:
+        for name in names:
+            storage.move(name, f"{_OLD}/{os.urandom(8).hex()}")  # one step, and a quick one
+        return
+    folders = set(names)
+    keys = [entry.key for entry in storage.walk() if entry.key.partition("/")[0] in folders]
+    storage.delete(key for key in keys if key.rpartition("/")[2] in METADATA_NAMES)
+    storage.delete(key for key in keys if key.rpartition("/")[2] not in METADATA_NAMES)
 
 
 def remove_work(storage: Storage) -> None:
     """Remove all of a job but its leases. The documents that say what is left go last."""
-    for name in storage.names(OURS):
-        if (key := f"{OURS}/{name}") not in (JOB, COMMIT, LEASES):
-            storage.delete_tree(key)
+    _remove_bulk(storage)
     storage.delete([JOB])
     storage.delete([COMMIT])
 
 
+def _remove_bulk(storage: Storage) -> None:
+    def is_bulk(key: str) -> bool:
+        return key not in (JOB, COMMIT, LEASES) and not key.startswith(f"{LEASES}/")
+
+    if storage.path is None:
+        storage.delete(filter(is_bulk, (entry.key for entry in storage.walk(OURS))))
+        return
+    for key in filter(is_bulk, (join(OURS, name) for name in storage.names(OURS))):
+        storage.delete_tree(key)
+
+
+def _flush_removals(storage: Storage) -> None:
+    storage.child(OURS).flush([])
+
+
 def remove_partial_files(storage: Storage) -> None:
-    """Remove what writers that were killed left half written."""
-    if storage.path is not None:
-        storage.delete([entry.key for entry in storage.walk() if entry.key.endswith(PARTIAL)])
+    """Remove what writers that were killed left half written. Only names are read."""
+    for folder, below, names in os.walk(storage.path) if storage.path else ():
+        below[:] = [name for name in below if name != OURS]
+        for name in (name for name in names if name.endswith(PARTIAL)):
+            os.unlink(os.path.join(folder, name))

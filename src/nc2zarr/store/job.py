@@ -34,7 +34,8 @@ class Job:
 
     `sources` are the files to read, with the options in `recipe`. `unstored` arrays get records
     alone. Stages go into the folder `scratch`. An update applies to the store whose digest is
-    `base`. A `published` job has made its metadata visible from the start.
+    `base`. A `published` job has made its metadata visible from the start. With `icechunk`, the
+    store is a repository.
     """
 
     id: str
@@ -49,10 +50,15 @@ class Job:
     scratch: str
     base: str = ""
     published: bool = False
+    icechunk: bool = False
+
+    @property
+    def is_in_place(self) -> bool:
+        return self.mode == "create" and not self.icechunk
 
     def target(self, storage: Storage) -> Storage:
         """Return where the objects are written."""
-        return storage if self.mode == "create" else storage.child(NEXT)
+        return storage if self.is_in_place else storage.child(NEXT)
 
 
 def has_job(storage: Storage) -> bool:
@@ -96,4 +102,5 @@ def read_job(storage: Storage) -> Job | None:
             typed(document["scratch"], str),
             typed(document["base"], str),
             typed(document["published"], bool),
+            typed(document["icechunk"], bool),
         )

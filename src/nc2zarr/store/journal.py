@@ -4,8 +4,10 @@ A file is a checksum, a line of JSON that lists the receipts, and their records.
 has torn is passed over, and its regions are done again.
 """
 
+import contextlib
 import json
 import os
+import threading
 import time
 from collections.abc import Iterator
 
@@ -14,37 +16,71 @@ import xxhash
 
 from nc2zarr.model.box import Box
 from nc2zarr.model.records import RECORD, Receipt
+from nc2zarr.pulse import pulse
 from nc2zarr.storage.base import Storage
+from nc2zarr.storage.overlap import PULSE_SECONDS
 from nc2zarr.store.catalog import OURS, dump
 from nc2zarr.store.many import each
 
 RECEIPTS = f"{OURS}/receipts"
 
 # A crash loses the receipts of about a hundredth of the run, within these bounds in seconds.
-_SOONEST, _LATEST = 0.05, 30.0
+_SOONEST, _SOONEST_REMOTE, _LATEST = 0.02, 0.2, 30.0
 _DIGEST = 8
 
 
 class Journal:
+    """Receipts are saved by a timer, so that neither they nor the tasks wait for each other."""
+
     def __init__(self, storage: Storage, job_id: str) -> None:
         self._storage, self._folder = storage, f"{RECEIPTS}/{job_id}"
         self._waiting: list[Receipt] = []
-        self._began = self._saved = time.monotonic()
+        self._began = time.monotonic()
+        self._timer: threading.Timer | None = None
+        self._lock = threading.Lock()
 
     def add(self, receipt: Receipt) -> None:
-        self._waiting.append(receipt)
-        now = time.monotonic()
-        if now - self._saved >= min(max((now - self._began) / 100, _SOONEST), _LATEST):
-            self.save()
+        with self._lock:
+            self._waiting.append(receipt)
+            if self._timer is None:
+                self._set_timer()
 
     def save(self) -> None:
-        if not self._waiting:
+        """Save what is waiting, and leave no write under way."""
+        with self._lock:
+            timer, self._timer = self._timer, None
+        if timer:
+            timer.cancel()
+            while timer.is_alive():
+                timer.join(PULSE_SECONDS)
+                pulse()
+        self._write()
+
+    def _set_timer(self) -> None:
+        soonest = _SOONEST if self._storage.path else _SOONEST_REMOTE
+        seconds = min(max((time.monotonic() - self._began) / 100, soonest), _LATEST)
+        self._timer = threading.Timer(seconds, self._save_in_time)
+        self._timer.daemon = True
+        self._timer.start()
+
+    def _save_in_time(self) -> None:
+        with contextlib.suppress(OSError):  # they go on waiting, and the last save raises
+            self._write()
+        with self._lock:
+            if self._timer is threading.current_thread():
+                self._timer = None
+                if self._waiting:
+                    self._set_timer()
+
+    def _write(self) -> None:
+        if not (receipts := self._waiting[:]):
             return
-        listed = [[r.name, *r.region, r.records.shape, r.stored_bytes] for r in self._waiting]
-        body = b"".join([dump(listed), b"\n", *(r.records.tobytes() for r in self._waiting)])
+        listed = [[r.name, *r.region, r.records.shape, r.stored_bytes] for r in receipts]
+        body = b"".join([dump(listed), b"\n", *(r.records.tobytes() for r in receipts)])
         key = f"{self._folder}/{time.time_ns():020d}-{os.urandom(6).hex()}"
         self._storage.write(key, xxhash.xxh3_64_digest(body) + body)
-        self._waiting, self._saved = [], time.monotonic()
+        with self._lock:
+            del self._waiting[: len(receipts)]
 
     def read(self) -> list[Receipt]:
         """Return the latest receipt of each region."""

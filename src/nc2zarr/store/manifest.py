@@ -34,7 +34,7 @@ from nc2zarr.store.spec import ArraySpec
 from nc2zarr.version import __version__
 
 FOLDER = ".nc2zarr-manifest"
-_DOCUMENT = "manifest.json"
+DOCUMENT = "manifest.json"
 
 
 def meaning_of(variable: Variable, spec: ArraySpec) -> str:
@@ -64,7 +64,7 @@ class Manifest:
 
     @property
     def key(self) -> str:
-        return self.segment_key(_DOCUMENT)
+        return self.segment_key(DOCUMENT)
 
     def segment_key(self, name: str) -> str:
         return join(self.home, FOLDER, name)
@@ -131,7 +131,7 @@ def homes(catalog: Catalog) -> list[str]:
 def _found(storage: Storage, catalog: Catalog) -> Iterator[tuple[str, Bytes]]:
     def read(home: str) -> Bytes | None:
         try:
-            return storage.read(join(home, FOLDER, _DOCUMENT))
+            return storage.read(join(home, FOLDER, DOCUMENT))
         except FileNotFoundError:
             return None
 
@@ -149,7 +149,7 @@ def read_manifest(storage: Storage, catalog: Catalog) -> Manifest | None:
 
 
 def parse_manifest(storage: Storage, home: str, data: Bytes) -> Manifest:
-    with _parsing(storage, join(home, FOLDER, _DOCUMENT)):
+    with _parsing(storage, join(home, FOLDER, DOCUMENT)):
         document = parse(data, "")
         check_version(document)
         arrays = mapping_of(document["arrays"], dict)

@@ -5,6 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 from typing import TypeVar
 
 from nc2zarr.storage.base import Storage
+from nc2zarr.storage.overlap import overlapped
 
 T = TypeVar("T")
 R = TypeVar("R")
@@ -17,4 +18,4 @@ def each(storage: Storage, work: Callable[[T], R], items: Collection[T]) -> list
     if storage.path is not None or len(items) < 2:
         return list(map(work, items))
     with ThreadPoolExecutor(_AT_ONCE) as pool:
-        return list(pool.map(work, items))
+        return overlapped(pool, work, items)

@@ -13,12 +13,14 @@ from nc2zarr.model.plan import Plan
 from nc2zarr.options.request import Request
 from nc2zarr.sources.zarr import ZarrSource
 from nc2zarr.storage.base import Storage
-from nc2zarr.store.commit import complete_commit, has_commit
-from nc2zarr.store.job import Job, has_job, write_job
+from nc2zarr.storage.repository import library
+from nc2zarr.store.commit import COMMIT, complete_commit, has_commit
+from nc2zarr.store.job import Job, write_job
 from nc2zarr.store.lease import Lease, LeaseLostError, leasing
 from nc2zarr.workflows.change import Change
 from nc2zarr.workflows.output import (
     Found,
+    Listing,
     check_apart,
     discard,
     refuse_early,
@@ -26,7 +28,7 @@ from nc2zarr.workflows.output import (
     survey,
 )
 from nc2zarr.workflows.report import Report, timing_step
-from nc2zarr.workflows.resuming import job_mismatch, store_mismatch
+from nc2zarr.workflows.resuming import dropped_sources, job_mismatch, short_object, store_mismatch
 from nc2zarr.workflows.template import check_destination, draft_job, plan_change
 from nc2zarr.workflows.work import Work
 
@@ -52,18 +54,13 @@ def begin(order: Order, report: Report) -> Iterator[Work | None]:
     """Hold the output and give the work in hand, or None if there is nothing to write."""
     storage, writing = order.storage, order.request.writing
     began = time.perf_counter()
-    with ExitStack() as stack:
+    with _saying_how_to_go_on(), ExitStack() as stack:
         with timing_step(report, "inspect"):
             refuse_early(storage, writing, order.update)
             lease = None if writing.dry_run else stack.enter_context(leasing(storage, order.listen))
-            refuse_to_complete(storage, writing, order.update)
-            if complete_commit(storage):
-                order.listen(Notice("Completed the commit that an earlier run began."))
-            found = survey(storage, writing, order.update)
+            found = _take_stock(order)
             store = ZarrSource(storage) if found.mode == "update" else None
             change = order.prepare(storage, store)
-            if lease:
-                lease.keep_alive()
         with timing_step(report, "plan"):
             job = change and _job(order, found, change, store)
         work = None
@@ -72,11 +69,23 @@ def begin(order: Order, report: Report) -> Iterator[Work | None]:
             if lease:
                 with timing_step(report, "template"):
                     work = _template(order, found, job, change, store, lease, report)
-                stack.enter_context(keeping_work(work))
-        elif lease and found.job and found.job.mode == "update":
+                stack.enter_context(_keeping_work(work))
+        elif lease and found.has_work and not (found.job and found.job.sources):
+            # Work that has sources can still be resumed, by the command that began it.
             discard(storage, found.job)
         yield work
     report.seconds = time.perf_counter() - began
+
+
+def _take_stock(order: Order) -> Found:
+    storage, writing = order.storage, order.request.writing
+    listing = Listing.of(storage)
+    if COMMIT in listing.work:
+        refuse_to_complete(storage, writing, order.update)
+        if complete_commit(storage):
+            order.listen(Notice("Completed the commit that an earlier run began."))
+        listing = Listing.of(storage)
+    return survey(storage, listing, writing, order.update)
 
 
 def _job(order: Order, found: Found, change: Change, store: ZarrSource | None) -> Job | None:
@@ -92,7 +101,12 @@ def _job(order: Order, found: Found, change: Change, store: ZarrSource | None) -
         request = dataclasses.replace(request, resources=resources)
         plan = plan_change(change, store, request, str(storage))
         plan = order.adapt(plan, change) if order.adapt else plan
+        if found.icechunk and plan.zarr_format != 3:
+            raise RefusedError("Icechunk holds only Zarr v3. Leave out --zarr-format 2.")
         job = draft_job(found.mode, change, plan, store, request, str(storage))
+        job = dataclasses.replace(job, icechunk=found.icechunk)
+    if job.icechunk:
+        library()  # refuses now if it is not installed
     if store is None:
         order.listen(Planned(job.plan))
     if job is not found.job:
@@ -105,9 +119,12 @@ def _is_done(order: Order, found: Found, change: Change) -> bool:
     if not order.request.writing.resume or found.job or found.mode not in (None, "replace"):
         return False
     try:
-        mismatch = store_mismatch(ZarrSource(order.storage), change, order.request)
-    except BadInputError:
+        store = ZarrSource(order.storage)
+        mismatch = store_mismatch(store, change, order.request)
+        short = None if mismatch else short_object(store)
+    except BadInputError as error:
         if found.mode is None:
+            error.add_note("--overwrite converts it again.")
             raise
         return False
     if mismatch and found.mode is None:
@@ -115,23 +132,39 @@ def _is_done(order: Order, found: Found, change: Change) -> bool:
             f"{order.storage} is finished, but not by this command: {mismatch}. "
             "Give --append to add to it, or --overwrite to replace it."
         )
-    return not mismatch
+    if short and found.mode is None:
+        raise VerificationError(
+            f"{order.storage} was finished, but {short} is now missing or shorter. A power loss "
+            "can do that without --sync, and so can another tool. --overwrite converts it again."
+        )
+    return not (mismatch or short)
 
 
 def _resumes(order: Order, found: Found, change: Change, store: ZarrSource | None) -> bool:
     job, writing = found.job, order.request.writing
-    # Only files can show that they are the same as last time. Data from memory can't.
-    if job is None or not (writing.resume or (writing.append and job.sources)):
+    if job is None:
         return False
-    mismatch = job_mismatch(job, change, store, order.request)
-    if mismatch and not (writing.overwrite or writing.append or order.update):
+    # Only files can show that they are the same as last time. Data from memory can't.
+    may_resume = writing.resume or bool(writing.append and job.sources)
+    mismatch = job_mismatch(job, change, store, order.request) if may_resume else None
+    if may_resume and found.icechunk and not job.icechunk:
+        mismatch = "it was begun without --icechunk"
+    if may_resume and not mismatch:
+        return True
+    dropped = [] if writing.overwrite else dropped_sources(job, change)
+    # A nightly append may bring more files than the run that began the store, never fewer.
+    may_restart = writing.overwrite or job.mode == "update" or (writing.append and not dropped)
+    if mismatch and not may_restart:
         raise RefusedError(
             f"Can't resume {order.storage}: {mismatch}. Put that right, or give --overwrite to "
             "start again."
         )
-    if mismatch:
+    if dropped:
+        text = f"An interrupted append is given up, so {dropped[0]} is not in {order.storage}."
+        order.listen(Notice(text, warning=True))
+    elif mismatch:
         order.listen(Notice(f"The interrupted work is started again: {mismatch}."))
-    return not mismatch
+    return False
 
 
 def _template(
@@ -145,16 +178,29 @@ def _template(
 ) -> Work:
     storage, is_inherited = order.storage, job is found.job
     if not is_inherited:
-        if found.job or has_job(storage):
+        lease.check()
+        if found.has_work:
             discard(storage, found.job)
         write_job(storage, job)
     report.status = "unfinished"
     request, listen = order.request, order.listen
-    return Work(storage, job, change.source, store, request, listen, lease, report, is_inherited)
+    work = Work(storage, job, change.source, store, request, listen, lease, report, is_inherited)
+    work.stretches = change.stretches
+    return work
 
 
 @contextmanager
-def keeping_work(work: Work) -> Iterator[None]:
+def _saying_how_to_go_on() -> Iterator[None]:
+    try:
+        yield
+    except KeyboardInterrupt as error:
+        if not hasattr(error, "__notes__"):
+            error.add_note("The same command with --resume goes on.")
+        raise
+
+
+@contextmanager
+def _keeping_work(work: Work) -> Iterator[None]:
     """After a failure, keep what a second try can use and say so, or else leave nothing."""
     try:
         yield
@@ -162,10 +208,19 @@ def keeping_work(work: Work) -> Iterator[None]:
         raise
     except (Exception, KeyboardInterrupt) as error:
         is_refusal = isinstance(error, RefusedError)
-        if not work.is_inherited and (is_refusal or not (work.job.sources or work.receipts)):
-            with suppress(OSError):
+        if not work.is_inherited and not _is_worth_keeping(work, error):
+            with suppress(OSError, LeaseLostError):
+                work.lease.confirm()
                 if not has_commit(work.storage):
                     discard(work.storage, work.job)
-        elif isinstance(error, Nc2zarrError | OSError | KeyboardInterrupt) and not is_refusal:
-            error.add_note("What is done is kept: the same command with --resume goes on.")
+        elif isinstance(error, Nc2zarrError | OSError | KeyboardInterrupt):
+            when = "Once that is put right, the" if is_refusal else "The"
+            error.add_note(f"What is done is kept. {when} same command with --resume goes on.")
         raise
+
+
+def _is_worth_keeping(work: Work, error: BaseException) -> bool:
+    """A damaged source must change, which ends the job. One that is out of reach may come back."""
+    if isinstance(error, RefusedError):
+        return bool(work.receipts) and isinstance(error.__cause__, OSError)
+    return bool(work.job.sources or work.receipts)

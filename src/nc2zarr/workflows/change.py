@@ -1,6 +1,6 @@
 """What a workflow asks the pipeline to write."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -14,7 +14,8 @@ class Change:
 
     In a store that exists, `windows` names the variables to write and the box of each that
     changes; None means all of everything. A window is widened to whole objects, so the source
-    must give old values too. Arrays that exist keep their chunks, codecs and attributes.
+    must give old values too. Arrays that exist keep their chunks, codecs and attributes. Where
+    little of a window changes, `stretches` has the separate boxes of whole objects that do.
 
     `unstored` variables get manifest records, but neither objects nor metadata. `like` gives a
     new variable the chunks and shards of another. `extras` are sections to set in the manifest.
@@ -25,3 +26,4 @@ class Change:
     unstored: frozenset[str] = frozenset()
     extras: Mapping[str, Any] = field(default_factory=dict)
     like: Mapping[str, str] = field(default_factory=dict)
+    stretches: Mapping[str, Sequence[Box]] = field(default_factory=dict)

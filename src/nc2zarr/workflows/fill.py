@@ -14,11 +14,12 @@ from nc2zarr.model.packing import Packing
 from nc2zarr.model.plan import Pass
 from nc2zarr.model.records import Receipt
 from nc2zarr.model.schema import item_bytes
+from nc2zarr.pulse import within
 from nc2zarr.sources.base import Reader
 from nc2zarr.sources.zarr import ZarrReader
 from nc2zarr.storage.base import Storage
 from nc2zarr.store.array import StoredArray
-from nc2zarr.store.lease import LeaseLostError
+from nc2zarr.store.lease import PARTING_SECONDS, LeaseLostError
 from nc2zarr.workflows.checking import check_receipts
 from nc2zarr.workflows.runner import Runner, Tally
 from nc2zarr.workflows.stages import stage_array, stage_name
@@ -100,8 +101,7 @@ def fill(work: Work, runner: Runner, regions: Iterable[Key], target: Storage | N
                 _check_stages(work, runner, [copy for copy, _ in jobs if copy.name not in left])
     except BaseException:
         # If the disk is full, the fault that is on its way says so.
-        with contextlib.suppress(OSError, LeaseLostError):
-            work.lease.check()
+        with contextlib.suppress(OSError, LeaseLostError), within(PARTING_SECONDS):
             work.journal.save()
         raise
     work.journal.save()

@@ -1,22 +1,33 @@
 """The last two steps of the pipeline: verify what was written, and commit it."""
 
 import dataclasses
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 
+from nc2zarr import machine
 from nc2zarr.engine.faults import Findings
-from nc2zarr.errors import VerificationError
-from nc2zarr.model.plan_json import plan_to_json
-from nc2zarr.model.records import Receipt
+from nc2zarr.errors import RefusedError, VerificationError
+from nc2zarr.model.box import Box
 from nc2zarr.model.sizes import counted
-from nc2zarr.store.catalog import METADATA_NAMES, OURS, same_json
-from nc2zarr.store.commit import Commit, commit, remove_partial_files
-from nc2zarr.store.freshness import find_entries, set_stamps
-from nc2zarr.store.manifest import Manifest, homes, meaning_of
+from nc2zarr.pulse import watching
+from nc2zarr.sources.zarr import ZarrSource
+from nc2zarr.storage.base import Storage
+from nc2zarr.storage.repository import create_repository, is_repository
+from nc2zarr.store.catalog import METADATA_NAMES, OURS, Catalog, Json, read_catalog, same_json
+from nc2zarr.store.commit import (
+    Commit,
+    commit,
+    commit_in_place,
+    note_commit,
+    publish,
+    remove_partial_files,
+    remove_work,
+)
+from nc2zarr.store.manifest import Manifest
 from nc2zarr.store.many import each
-from nc2zarr.store.metadata import variable_of
-from nc2zarr.store.segments import Table
+from nc2zarr.store.snapshot import Snapshot, find_snapshot
 from nc2zarr.workflows.checking import Pair, Sample, check_receipts, compare_all
-from nc2zarr.workflows.runner import Runner
+from nc2zarr.workflows.manifesting import manifest_of, restamp
+from nc2zarr.workflows.runner import Runner, Tally
 from nc2zarr.workflows.stages import remove_stages
 from nc2zarr.workflows.work import Work
 
@@ -30,7 +41,7 @@ def verify_written(work: Work, runner: Runner) -> None:
     unchecked = [
         r for key, r in receipts.items() if work.writes(r.name) and key not in work.checked
     ]
-    pairs = [_pair(work, name) for name in names]
+    pairs = [_pair(work, name, box) for name in names for box in work.boxes(name)]
     # The sample's libraries take long to import, so on a cluster it stays in this process.
     sample = [Sample(pairs)] if level == "checksum" else []
     alongside = sample if runner.executor.in_process else []
@@ -45,8 +56,7 @@ def verify_written(work: Work, runner: Runner) -> None:
     work.report.values_compared = findings.values
 
 
-def _pair(work: Work, name: str) -> Pair:
-    box = work.job.plan.variables[name].final.regions.box
+def _pair(work: Work, name: str, box: Box) -> Pair:
     return Pair(work.source, work.source.schema.variables[name], work.arrays[name], box)
 
 
@@ -65,98 +75,131 @@ def _failure(work: Work, findings: Findings) -> str:
 
 
 def commit_work(work: Work) -> None:
-    """Write the manifest's segments, and then publish."""
-    job, storage = work.job, work.storage
-    target = job.target(storage)
-    work.lease.renew()
-    if work.is_inherited:
-        remove_partial_files(target)
-    manifest, files = _manifest(work)
-    each(target, lambda item: target.write(*item), files.items())
-    pending = _commit(work, manifest)
-    if pending.durable and target.path is not None:
-        target.flush([entry.key for entry in target.walk() if not entry.key.startswith(OURS + "/")])
+    job = work.job
+    target = job.target(work.storage)
+    work.lease.confirm()
+    remove_partial_files(target)
     remove_stages(job)
+    if job.icechunk:
+        _commit_to_repository(work, target)
+        return
+    if work.is_inherited:
+        # A task that ran twice has left its objects with other tags than its receipt has.
+        restamp(work, (key for key in work.regions if key in work.checked), target)
+    manifest, segments = manifest_of(work)
+    each(target, lambda item: target.write(*item), segments.items())
+    if _is_durable(work) and target.path is not None:
+        target.flush([entry.key for entry in target.walk() if not entry.key.startswith(OURS + "/")])
+    pending = _commit(work, manifest)
+    if job.is_in_place:
+        first, *rest = pending.rounds
+        # Nothing opens before the second round, so the manifest needs no round of its own.
+        rounds = [{**first, **rest[0]}, *rest[1:]] if len(rest) > 1 else pending.rounds
+        work.lease.check()
+        commit_in_place(work.storage, rounds, pending.obsolete, _is_durable(work))
+        return
+    if work.store:
+        _hold_still(work, work.store, pending)
+    work.lease.confirm()
+    is_local = work.storage.path is not None
+    commit(work.storage, pending, None if is_local else lambda: _as_moved(work, segments))
 
-    def restamped() -> Commit:
-        """A bucket may give an object a new tag as it moves."""
-        _restamp(work)
-        renewed, changed = _manifest(work)
-        each(storage, lambda item: storage.write(*item), changed.items() - files.items())
-        unused = sorted(files.keys() - changed.keys() - renewed.segment_keys)
-        final = _commit(work, renewed)
-        return dataclasses.replace(final, obsolete=[*final.obsolete, *unused])
 
-    work.lease.renew()
-    commit(storage, pending, restamped if storage.path is None else None)
+def _is_durable(work: Work) -> bool:
+    return work.job.mode != "create" or work.request.writing.sync
 
 
-def _by_variable(work: Work) -> Mapping[str, list[Receipt]]:
-    receipts: dict[str, list[Receipt]] = {name: [] for name in work.job.plan.variables}
-    for key in work.regions:
-        receipts[key[0]].append(work.receipts[key])
-    return receipts
+def _hold_still(work: Work, store: ZarrSource, pending: Commit) -> None:
+    """Refuse to undo another tool's change, and give readers one document to go by."""
+    now = read_catalog(work.storage)
+    if not (now and same_json(_spelt(now), _spelt(store.catalog))):
+        raise VerificationError(
+            f"Another tool changed {work.storage} meanwhile, so nothing was committed. "
+            "Run the command again."
+        )
+    if len(pending.rounds) > 1 and not now.consolidated:
+        publish(work.storage, now.rounds([]), durable=True)
 
 
-def _manifest(work: Work) -> tuple[Manifest, dict[str, bytes]]:
-    """Return the manifest of the store to be, and the segments that it adds by their keys."""
-    job, old = work.job, work.store.manifest if work.store else None
-    base = old or Manifest(work.storage, homes(job.catalog)[0])
-    present = {*work.source.schema.variables, *(work.store.arrays if work.store else ())}
-    tables = {name: table for name, table in base.tables.items() if name in present}
-    files = {}
-    for name, receipts in _by_variable(work).items():
-        array, planned = work.arrays[name], job.plan.variables[name]
-        table = base.table(name)
-        if table is None or table.chunks != array.spec.chunks:
-            table = Table.blank(array.spec.shape, array.spec.chunks, planned.time_axis or 0)
-        table, added = table.updated(array.spec.shape, receipts, base.fetch)
-        if node := job.catalog.nodes.get(array.path):
-            variable = variable_of(name, node, array.spec, job.notes.get(array.path, {}))
-            table = dataclasses.replace(table, meaning=meaning_of(variable, array.spec))
-        # Another tool's shard need not hold every chunk.
-        is_vouched = work.writes(name) and not job.published
-        tables[name] = dataclasses.replace(table, complete=table.complete and is_vouched)
-        files |= {base.segment_key(segment): data for segment, data in added.items()}
-    sources = {file.name: file for file in (*base.sources, *job.sources)}
-    is_new = job.mode != "update"
-    return dataclasses.replace(
-        base,
-        tables=tables,
-        notes=job.notes,
-        sources=tuple(sources.values()),
-        plan=plan_to_json(job.plan) if is_new else base.plan,
-        recipe=job.recipe if is_new else base.recipe,
-        extras={**base.extras, **job.extras},
-    ), files
+def _spelt(catalog: Catalog) -> Json:
+    return {path: vars(node) for path, node in catalog.nodes.items()}
+
+
+def _as_moved(work: Work, segments: Mapping[str, bytes]) -> Commit:
+    """A bucket may give an object a new tag as it moves."""
+    storage = work.storage
+    restamp(work, work.regions, storage)
+    manifest, renewed = manifest_of(work)
+    each(storage, lambda item: storage.write(*item), renewed.items() - segments.items())
+    pending = _commit(work, manifest)
+    unused = sorted(segments.keys() - manifest.segment_keys)
+    return dataclasses.replace(pending, obsolete=[*pending.obsolete, *unused])
+
+
+def _changed_nodes(work: Work) -> list[str]:
+    before = work.store.catalog.nodes if work.store else {}
+    return [
+        path
+        for path, node in work.job.catalog.nodes.items()
+        if path not in before or not same_json(before[path].meta, node.meta)
+    ]
 
 
 def _commit(work: Work, manifest: Manifest) -> Commit:
-    job, store = work.job, work.store
-    rounds = [{manifest.key: manifest.to_json()}]
-    obsolete: Iterable[str] = ()
+    job, store, changed = work.job, work.store, _changed_nodes(work)
+    rounds = [{manifest.key: manifest.to_json()}, *(job.catalog.rounds(changed) if changed else ())]
     if store is None:
-        rounds += job.catalog.rounds(job.catalog.nodes)
         # A plain `zarr.open` on the unfinished store may have left a root of the other format.
         obsolete = set(METADATA_NAMES) - job.catalog.root_documents().keys()
     else:
-        before = store.catalog.nodes
-        changed = [
-            path
-            for path, node in job.catalog.nodes.items()
-            if path not in before or not same_json(before[path].meta, node.meta)
-        ]
-        rounds += job.catalog.rounds(changed) if changed else []
-        obsolete = store.manifest.segment_keys - manifest.segment_keys if store.manifest else ()
-    is_beside = job.mode != "create"
-    durable = is_beside or work.request.writing.sync
-    return Commit(rounds, sorted(obsolete), job.mode == "replace", is_beside, durable)
+        obsolete = store.manifest.segment_keys - manifest.segment_keys if store.manifest else set()
+    return Commit(rounds, sorted(obsolete), clears=job.mode == "replace")
 
 
-def _restamp(work: Work) -> None:
-    for name, receipts in _by_variable(work).items():
-        if work.writes(name):
-            array = dataclasses.replace(work.arrays[name], storage=work.storage)
-            found = find_entries(array, work.job.plan.variables[name].final.regions.box)
-            for receipt in receipts:
-                set_stamps(array, receipt.region, receipt.records, found)
+def _commit_to_repository(work: Work, staged: Storage) -> None:
+    from nc2zarr.store.transaction import Transaction
+
+    job, storage, request = work.job, work.storage, work.request
+    tip = _tip(work)
+    transaction = Transaction(tip)
+    if job.mode == "replace":
+        transaction.clear()
+    # Icechunk takes no commit without a change, so the root is always set.
+    nodes = {path: job.catalog.nodes[path] for path in ("", *_changed_nodes(work))}
+    transaction.describe({k: d for path, n in nodes.items() for k, d in n.documents(path).items()})
+    entries = list(staged.walk())
+    tally = Tally(work.listen, "committing", sum(entry.size for entry in entries))
+    with watching(tally.add):
+        memory = request.resources.max_memory or machine.default_memory()
+        transaction.take(staged, entries, memory, check=request.writing.verify != "none")
+    restamp(work, work.regions, staged, tip.era)
+    manifest, segments = manifest_of(work)
+    name = transaction.keep_manifest(manifest.to_json(), segments)
+    work.lease.confirm()
+    note_commit(storage, Commit(awaits=job.id))
+    transaction.commit(_message(work), name, job.id, durable=_is_durable(work))
+    remove_work(storage)
+
+
+def _tip(work: Work) -> Snapshot:
+    """Return the snapshot that the job builds on, in a repository that is made if need be."""
+    if work.store and isinstance(work.store.storage, Snapshot):
+        return work.store.storage
+    if not is_repository(work.storage):
+        create_repository(work.storage)
+    tip = find_snapshot(work.storage)
+    assert tip is not None
+    if work.job.mode == "create" and tip.stat(METADATA_NAMES[0]):
+        raise RefusedError(
+            f"Another writer has put data into {work.storage} meanwhile, so nothing was committed. "
+            "Give --append to add to it, or --overwrite to replace it."
+        )
+    return tip
+
+
+def _message(work: Work) -> str:
+    verb = {"create": "Write", "replace": "Replace all with", "update": "Update"}[work.job.mode]
+    names = list(work.job.plan.variables)
+    listed = ", ".join(names[:8]) + (", ..." if len(names) > 8 else "")
+    origin = f" from {counted(len(work.job.sources), 'input')}" if work.job.sources else ""
+    return f"nc2zarr: {verb} {listed or 'the manifest'}{origin}"

@@ -24,6 +24,7 @@ from nc2zarr.store.commit import has_commit
 from nc2zarr.store.job import Job, read_job
 from nc2zarr.store.journal import Journal
 from nc2zarr.store.manifest import FOLDER
+from nc2zarr.store.snapshot import Snapshot
 from nc2zarr.workflows.inputs import open_inputs
 
 _SMALL_CHUNK, _LARGE_CHUNK = 64 * KIB, 256 * MIB
@@ -143,7 +144,8 @@ def _of_store(store: ZarrSource) -> Description:
             stored_bytes=nbytes,
             files=files,
         )
-    if not store.catalog.consolidated and len(store.catalog.nodes) > 1:
+    is_plain = not isinstance(store.storage, Snapshot)
+    if is_plain and not store.catalog.consolidated and len(store.catalog.nodes) > 1:
         described.warnings.append(
             "It has no consolidated metadata, so opening it takes requests for every array. "
             "zarr.consolidate_metadata adds it."

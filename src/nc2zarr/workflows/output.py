@@ -9,11 +9,15 @@ from nc2zarr.model.schema import SourceFile
 from nc2zarr.options.running import Writing
 from nc2zarr.storage.base import Storage
 from nc2zarr.storage.local import PARTIAL
+from nc2zarr.storage.repository import SNAPSHOTS
 from nc2zarr.store.catalog import METADATA_NAMES, OURS, is_store, join, read_catalog
-from nc2zarr.store.commit import has_commit, remove_work
+from nc2zarr.store.commit import remove_nodes, remove_work
 from nc2zarr.store.documents import DamagedDocumentError
-from nc2zarr.store.job import Job, Mode, has_job, read_job
+from nc2zarr.store.job import JOB, Job, Mode, has_job, read_job
+from nc2zarr.store.lease import LEASES
 from nc2zarr.store.manifest import FOLDER
+from nc2zarr.store.many import each
+from nc2zarr.store.snapshot import find_snapshot
 from nc2zarr.workflows.stages import remove_stages
 
 # What desktops leave in any folder that they show.
@@ -21,10 +25,31 @@ _LITTER = (".DS_Store", "Thumbs.db", "desktop.ini", ".ipynb_checkpoints")
 
 
 class Found(NamedTuple):
-    """`mode` is None for a finished store that can only be left alone. `job` is unfinished work."""
+    """`mode` is None for a finished store that can only be left alone. `job` is unfinished work.
+
+    `has_work` is true also for a job that is damaged, and for what a killed clean-up has left.
+    """
 
     mode: Mode | None
-    job: Job | None = None
+    job: Job | None
+    icechunk: bool
+    has_work: bool
+
+
+class Listing(NamedTuple):
+    """The names in the output's root, and the keys in our own folder but the leases."""
+
+    names: frozenset[str]
+    work: frozenset[str]
+
+    @classmethod
+    def of(cls, storage: Storage) -> "Listing":
+        names, ours = each(storage, storage.names, ["", OURS])
+        return cls(frozenset(names), frozenset(join(OURS, name) for name in ours) - {LEASES})
+
+    @property
+    def has_root(self) -> bool:
+        return not self.names.isdisjoint(METADATA_NAMES[:-1])
 
 
 def refuse_early(storage: Storage, writing: Writing, update: bool) -> None:
@@ -35,15 +60,15 @@ def refuse_early(storage: Storage, writing: Writing, update: bool) -> None:
                 f"The output {storage} is a file. It comes last, and must be a Zarr store or a "
                 "new name, such as out.zarr."
             )
-        if not os.path.isdir(os.path.join(storage.path, OURS)):
-            survey(storage, writing, update)
+        if OURS not in (listing := Listing.of(storage)).names:
+            survey(storage, listing, writing, update)
     elif storage.path is not None and update:
         raise BadInputError(f"There is no store at {storage}. Check the path.")
 
 
 def refuse_to_complete(storage: Storage, writing: Writing, update: bool) -> None:
     """An interrupted commit is completed only for a command that may write to the store."""
-    if has_commit(storage) and (writing.dry_run or not (update or _goes_on(writing))):
+    if writing.dry_run or not (update or _goes_on(writing)):
         raise _unfinished(storage)
 
 
@@ -51,29 +76,44 @@ def _goes_on(writing: Writing) -> bool:
     return writing.resume or writing.append or writing.overwrite
 
 
-def survey(storage: Storage, writing: Writing, update: bool) -> Found:
-    job = _job(storage, writing, update)
+def survey(storage: Storage, listing: Listing, writing: Writing, update: bool) -> Found:
+    job = _job(storage, writing, update) if JOB in listing.work else None
+    tip = find_snapshot(storage) if SNAPSHOTS in listing.names else None
+    is_begun = bool(job and job.mode == "create")
+    if writing.icechunk and listing.has_root and not (tip or is_begun):
+        raise RefusedError(
+            f"{storage} is a plain Zarr store, which --icechunk does not change. To copy it into "
+            f"a repository: nc2zarr rechunk {storage} NEW --icechunk"
+        )
     if job and job.mode != "update":
-        may_go_on = writing.resume or writing.overwrite or (writing.append and job.mode == "create")
-        if update or not may_go_on:
-            raise _unfinished(storage)
-        return Found(job.mode, job)
-    if not is_store(storage):
-        if update:
-            raise BadInputError(f"{storage} is not a Zarr store. Check the path.")
-        if not (_is_empty(storage) or has_job(storage)):
-            raise RefusedError(
-                f"{storage} is not a Zarr store and is not empty, so it is left alone, even with "
-                "--overwrite. Give another output."
-            )
-        return Found("create")
-    if update or writing.append:
-        return Found("update", job)
-    if writing.overwrite:
+        if update or not (writing.resume or writing.overwrite or (writing.append and is_begun)):
+            raise _unfinished(storage) if is_begun else _half_replaced(storage)
+        mode: Mode | None = job.mode
+    elif tip.stat(METADATA_NAMES[0]) if tip else listing.has_root:
+        mode = _mode_for_store(storage, job, writing, update)
+    elif update:
+        raise BadInputError(f"{storage} is not a Zarr store. Check the path.")
+    elif tip or JOB in listing.work or _is_empty(storage, listing):
+        mode = "create"
+    else:
+        raise RefusedError(
+            f"{storage} is not a Zarr store and is not empty, so it is left alone, even with "
+            "--overwrite. Give another output."
+        )
+    if mode == "replace" and not tip:
         _check_only_zarr(storage)
-        return Found("replace", job)
+    return Found(mode, job, bool(tip) or writing.icechunk, bool(listing.work))
+
+
+def _mode_for_store(
+    storage: Storage, job: Job | None, writing: Writing, update: bool
+) -> Mode | None:
+    if update or writing.append:
+        return "update"
+    if writing.overwrite:
+        return "replace"
     if writing.resume and not job:
-        return Found(None)
+        return None
     hint = "An interrupted append is waiting there. " if job else ""
     raise RefusedError(
         f"{storage} already exists. {hint}Give --overwrite to replace it, --append to add to it, "
@@ -98,9 +138,16 @@ def _unfinished(storage: Storage) -> RefusedError:
     )
 
 
-def _is_empty(storage: Storage) -> bool:
+def _half_replaced(storage: Storage) -> RefusedError:
+    return RefusedError(
+        f"An --overwrite of {storage} is unfinished. Run that command with --resume to go on. "
+        f"The old store is still whole: to keep it, delete {storage}/{OURS}."
+    )
+
+
+def _is_empty(storage: Storage, listing: Listing) -> bool:
     # Some object stores go on listing a folder after its last object is gone.
-    names = set(storage.names()) - {OURS, *_LITTER}
+    names = listing.names - {OURS, *_LITTER}
     is_local = storage.path is not None
     return not any(is_local or storage.stat(n) or next(storage.walk(n), None) for n in names)
 
@@ -140,15 +187,12 @@ def check_apart(storage: Storage, sources: Iterable[SourceFile]) -> None:
 
 def discard(storage: Storage, job: Job | None) -> None:
     """Remove an unfinished job. Without one, what goes is what a damaged one left."""
-    if job and job.mode == "create":
-        storage.delete(METADATA_NAMES)
-        names = {FOLDER, *(path.partition("/")[0] for path in job.catalog.nodes if path)}
-    elif job is None and not is_store(storage):
-        names = {name for name in storage.names() if name != OURS and not storage.stat(name)}
-    else:
-        names = set()
-    for name in names:
-        storage.delete_tree(name)
+    if job and job.is_in_place:
+        tops = {path.partition("/")[0] for path in job.catalog.nodes if path}
+        remove_nodes(storage, {FOLDER, *tops})
+    elif job is None and has_job(storage) and not is_store(storage):
+        names = set(storage.names()) - {OURS}
+        remove_nodes(storage, [name for name in names if not storage.stat(name)])
     if job:
         remove_stages(job)
     remove_work(storage)

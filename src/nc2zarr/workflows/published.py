@@ -8,6 +8,7 @@ from nc2zarr.engine.copy import CopyRegion
 from nc2zarr.errors import RefusedError
 from nc2zarr.executors.threads import ThreadExecutor
 from nc2zarr.model.packing import Packing
+from nc2zarr.model.plan import VariablePlan
 from nc2zarr.model.records import Receipt
 from nc2zarr.model.references import coordinates
 from nc2zarr.planners.axes import label_names
@@ -21,10 +22,30 @@ from nc2zarr.workflows.runner import Runner
 from nc2zarr.workflows.work import Work
 
 
-def publish_template(work: Work) -> None:
+@dataclasses.dataclass(frozen=True)
+class SafeRegions:
+    """Regions share no stored object if their edges are multiples of `steps`, as `regions`' are."""
+
+    steps: dict[str, int]
+    regions: list[dict[str, tuple[int, int]]]
+
+    @classmethod
+    def of(cls, planned: VariablePlan) -> "SafeRegions":
+        final, dims = planned.final, planned.dims
+        edges = (zip(box.start, box.stop, strict=True) for box in final.regions)
+        regions = [dict(zip(dims, each, strict=True)) for each in edges]
+        return cls(dict(zip(dims, final.objects, strict=True)), regions)
+
+    def to_json(self) -> dict[str, object]:
+        return vars(self)
+
+
+def publish_template(work: Work) -> dict[str, SafeRegions]:
     """Write the coordinates and scalars, which region writes leave out, and then the metadata."""
     if work.job.mode != "create":
         raise RefusedError(f"{work.storage} already exists, and --publish makes only new stores.")
+    if work.job.icechunk:
+        raise RefusedError("An Icechunk commit appears whole, so --publish can't go with it.")
     schema = work.source.schema
     fixed = {*label_names(schema), *coordinates(schema)}
     fixed |= {name for name, variable in schema.variables.items() if not variable.shape}
@@ -33,6 +54,8 @@ def publish_template(work: Work) -> None:
     with running(work, ThreadExecutor(1)) as runner:
         fill(work, runner, [key for key in work.regions if key[0] in fixed])
     publish(work.storage, work.job.catalog.rounds(work.job.catalog.nodes))
+    planned = work.job.plan.variables
+    return {name: SafeRegions.of(planned[name]) for name in planned if name not in fixed}
 
 
 def adopt_regions(work: Work, runner: Runner) -> None:

@@ -2,6 +2,8 @@
 
 from collections.abc import Sequence
 
+import numpy as np
+
 from nc2zarr.model.plan import Plan
 from nc2zarr.model.plan_json import plan_from_json
 from nc2zarr.model.schema import SourceFile
@@ -11,6 +13,7 @@ from nc2zarr.options.reading import Reading
 from nc2zarr.options.request import Request
 from nc2zarr.sources.zarr import ZarrSource
 from nc2zarr.store.catalog import Json
+from nc2zarr.store.freshness import present_records
 from nc2zarr.store.job import Job
 from nc2zarr.workflows.change import Change
 from nc2zarr.workflows.planning import conflicts
@@ -45,6 +48,24 @@ def store_mismatch(store: ZarrSource, change: Change, request: Request) -> str |
         or _other_recipe(store.manifest.recipe, request)
         or _other_layout(plan_from_json(store.manifest.plan), change, request)
     )
+
+
+def dropped_sources(job: Job, change: Change) -> list[str]:
+    return _names(job.sources, change.source.files)
+
+
+def short_object(store: ZarrSource) -> str | None:
+    """Name an object that has less than it was written with. No chunk is read."""
+    for name, array in store.arrays.items():
+        documents = store.catalog.nodes[array.path].documents(array.path)
+        for key in documents:
+            if not ((entry := store.storage.stat(key)) and entry.size):
+                return key
+        if (records := store.manifest and store.manifest.records(name)) is not None:
+            short = np.argwhere(present_records(array)["size"] < records["size"])
+            if len(short):
+                return array.chunk_key(tuple(short[0].tolist()))
+    return None
 
 
 def _names(files: Sequence[SourceFile], but: Sequence[SourceFile]) -> list[str]:

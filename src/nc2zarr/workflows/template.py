@@ -25,6 +25,7 @@ from nc2zarr.store.job import Job, Mode
 from nc2zarr.store.manifest import FOLDER
 from nc2zarr.store.many import each
 from nc2zarr.store.metadata import array_node, group_node
+from nc2zarr.store.snapshot import Snapshot
 from nc2zarr.workflows.change import Change
 from nc2zarr.workflows.planning import draft_plan, obstacle, scratch_folder
 
@@ -119,7 +120,8 @@ def draft_job(
 def digest_of(store: ZarrSource) -> str:
     """Digest a store's metadata and manifest, which every commit changes."""
     nodes: dict[str, Any] = {path: vars(node) for path, node in store.catalog.nodes.items()}
-    spelt = json.dumps([nodes, store.manifest and store.manifest.to_json()], sort_keys=True)
+    tip = store.storage.id if isinstance(store.storage, Snapshot) else ""
+    spelt = json.dumps([nodes, store.manifest and store.manifest.to_json(), tip], sort_keys=True)
     return xxhash.xxh3_64_hexdigest(spelt.encode())
 
 
@@ -143,7 +145,8 @@ def check_destination(
     if storage.path is None:
         return
     _check_case(storage.path, job.catalog)
-    needed = sum(
+    # On their way into a repository, the objects are there twice.
+    needed = (1 + job.icechunk) * sum(
         planned.bytes_of(planned.final.regions.box.shape)
         * (1 if planned.codec.name == "none" else _LIKELY_SHARE)
         for name, planned in job.plan.variables.items()

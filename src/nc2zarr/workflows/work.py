@@ -1,6 +1,7 @@
 """A job in hand: what the steps of the pipeline share."""
 
 import functools
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
 from nc2zarr.model.box import Box
@@ -27,7 +28,7 @@ class Work:
     """`store` is the finished store that an update adds to.
 
     `receipts` are the regions that count as done. Those in `checked` have been read back too.
-    A job `is_inherited` if an earlier run began it.
+    A job `is_inherited` if an earlier run began it. `stretches` are those of its `Change`.
     """
 
     storage: Storage
@@ -39,6 +40,7 @@ class Work:
     lease: Lease
     report: Report
     is_inherited: bool
+    stretches: Mapping[str, Sequence[Box]] = field(default_factory=dict)
     receipts: dict[Key, Receipt] = field(default_factory=dict)
     checked: set[Key] = field(default_factory=set)
 
@@ -57,8 +59,12 @@ class Work:
         if (node := self.job.catalog.nodes.get(path)) is None:
             planned, variable = self.job.plan.variables[name], self.source.schema.variables[name]
             node, _ = array_node(variable, planned.final.chunks, None, planned.codec, 3)
-        storage = self.job.target(self.storage) if self.writes(name) else self.storage
+        storage = self.job.target(self.storage) if self.writes(name) else self._finished
         return StoredArray(storage, path, parse_spec(node.meta, f"{self.storage}/{path}"))
+
+    @property
+    def _finished(self) -> Storage:
+        return self.store.storage if self.store else self.storage
 
     def writes(self, name: str) -> bool:
         return name not in self.job.unstored
@@ -66,5 +72,14 @@ class Work:
     @property
     def regions(self) -> list[Key]:
         """All the regions of the store itself, in the order of the plan."""
-        variables = self.job.plan.variables.items()
-        return [(name, region) for name, planned in variables for region in planned.final.regions]
+        return [
+            (name, part)
+            for name, planned in self.job.plan.variables.items()
+            for region in planned.final.regions
+            for box in self.boxes(name)
+            if (part := region.overlap(box)).size
+        ]
+
+    def boxes(self, name: str) -> Sequence[Box]:
+        """Return the parts of a variable that the job writes."""
+        return self.stretches.get(name) or [self.job.plan.variables[name].final.regions.box]

@@ -21,6 +21,7 @@ from contextlib import suppress
 from typing import Any, NoReturn, TypeVar
 
 from nc2zarr.sources.netcdf import limits
+from nc2zarr.store.lease import RENEWER
 
 T = TypeVar("T")
 
@@ -164,7 +165,9 @@ def made_progress(nbytes: int = 0) -> None:
 
 def _can_fork() -> bool:
     is_clean = not any(module in sys.modules for module in _UNSAFE_TO_FORK)
-    return is_clean and sys.platform == "linux" and threading.active_count() == 1
+    is_linux = sys.platform == "linux" and os.access("/proc/self/fd", os.R_OK)
+    threads = [thread for thread in threading.enumerate() if thread.name != RENEWER]
+    return is_clean and is_linux and len(threads) == 1
 
 
 def _fork(connection: socket.socket) -> int:
