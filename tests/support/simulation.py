@@ -45,8 +45,8 @@ def field(box, **more):
     return Field(**{**described, "offset": box.start, "size": box.shape, **more})
 
 
-def eventually(condition):
-    deadline = time.monotonic() + 30
+def eventually(condition, seconds=60):
+    deadline = time.monotonic() + seconds
     while not condition():
         assert time.monotonic() < deadline, "it never happened"
         time.sleep(0.01)

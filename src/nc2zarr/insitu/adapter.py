@@ -5,7 +5,6 @@ import bisect
 import operator
 import sys
 from collections.abc import Iterator, Mapping, Sequence
-from types import TracebackType
 from typing import TYPE_CHECKING, Any, Self
 
 import dask.array as da
@@ -87,12 +86,7 @@ class Adapter:
     def __enter__(self) -> Self:
         return self
 
-    def __exit__(
-        self,
-        kind: type[BaseException] | None,
-        error: BaseException | None,
-        trace: TracebackType | None,
-    ) -> None:
+    def __exit__(self, kind: object, error: BaseException | None, trace: object) -> None:
         self._close(None if isinstance(error, SystemExit) and not error.code else error)
 
     def _at_exit(self) -> None:

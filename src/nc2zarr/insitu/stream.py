@@ -5,11 +5,11 @@ import copy
 import dataclasses
 import os
 import threading
-import time
 import uuid
 from collections import deque
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass
+from typing import Self
 
 from distributed import Client
 
@@ -84,6 +84,12 @@ class Stream:
         offer = {"protocol": PROTOCOL, "doors": list(map(dataclasses.asdict, self.doors))}
         client.set_metadata([OFFER_KEY], offer)
 
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, kind: object, error: BaseException | None, trace: object) -> None:
+        self.close(error)
+
     def door_of(self, rank: int) -> Door:
         return self.doors[rank % len(self.doors)]
 
@@ -117,21 +123,16 @@ class Stream:
         for index, link in enumerate(self._links):
             link.tell(order | {"senders": senders.get(index, [])})
 
-    def wait(self, seconds: float | None = None) -> bool:
-        """Wait until `take` would not, or for some seconds. Return whether it would not."""
-        deadline = time.monotonic() + (seconds if seconds is not None else float("inf"))
+    def _wait(self) -> None:
         with self._changed:
             while not (self._ready or self._error or (self._tally and self._tally.finished)):
-                if (left := deadline - time.monotonic()) <= 0:
-                    return False
-                self._changed.wait(min(left, self._streaming.timeout / 5))
+                self._changed.wait(self._streaming.timeout / 5)
                 if not self._ready and (late := self._roll.straggler(self._streaming.timeout)):
                     self._fail(late)
-            return True
 
     def take(self) -> Step | None:
         """Return the next step, or None at the end. Whole steps come before a failure does."""
-        self.wait()
+        self._wait()
         with self._changed:
             if not self._ready:
                 if self._error:
@@ -238,7 +239,8 @@ class Stream:
                 self._changed.notify_all()
 
     def _withdraw(self) -> None:
-        if self._offered:
+        # A closed client would try to connect again, until its own time-out.
+        if self._offered and self._client.status == "running":
             self._offered = False
             # Ranks pass over a stale offer, because nothing answers at its doors.
             with contextlib.suppress(Exception):

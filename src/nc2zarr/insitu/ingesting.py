@@ -1,0 +1,211 @@
+"""Write a running simulation's steps to a store: one run of the pipeline for each batch."""
+
+import contextlib
+import os
+import time
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from functools import partial
+from typing import Any
+
+from distributed import Client
+
+from nc2zarr import machine
+from nc2zarr.errors import Nc2zarrError, RefusedError
+from nc2zarr.executors.base import Executor
+from nc2zarr.executors.choose import open_executor, planned_resources
+from nc2zarr.executors.scheduler import connected
+from nc2zarr.insitu.backlog import Backlog
+from nc2zarr.insitu.changes import check_continues, prepare_steps
+from nc2zarr.insitu.offer import scheduler_address
+from nc2zarr.insitu.sizing import ending_on_an_edge, open_ended, steps_at_once
+from nc2zarr.insitu.source import check_storable, schema_of
+from nc2zarr.insitu.stream import Step, Stream
+from nc2zarr.model.events import Event, Listener, Notice, Planned, ignore
+from nc2zarr.model.schema import Schema
+from nc2zarr.model.sizes import counted
+from nc2zarr.options.declare import build
+from nc2zarr.options.ingesting import IngestRequest
+from nc2zarr.options.request import Request
+from nc2zarr.sources.edits.choose import choose
+from nc2zarr.sources.memory import MemorySource
+from nc2zarr.sources.zarr import ZarrSource
+from nc2zarr.storage.base import Storage
+from nc2zarr.workflows.derive import needed_inputs, reading_for
+from nc2zarr.workflows.pipeline import write_store
+from nc2zarr.workflows.report import Report
+
+_SUMMED = ("raw_bytes", "stored_bytes", "chunks_checked", "values_compared")
+
+
+@dataclass
+class IngestReport(Report):
+    """A `Report` of all the commits together. Bytes count again when an object is rewritten.
+
+    Attributes:
+        commits: How many times the store was extended.
+        steps_taken: How many steps came from the simulation.
+        last_step: The number of the last one.
+        dropped_steps: The steps that a bridge dropped because its buffer was full.
+    """
+
+    commits: int = 0
+    steps_taken: int = 0
+    last_step: int | None = None
+    dropped_steps: list[int] = field(default_factory=list)
+
+    def add(self, commit: Report) -> None:
+        if commit.status == "unchanged":
+            return
+        self.commits += 1
+        if self.status == "unchanged":
+            self.status, self.verification = commit.status, commit.verification
+        self.plan = commit.plan if commit.plan and commit.plan.variables else self.plan
+        for name in _SUMMED:
+            setattr(self, name, getattr(self, name) + getattr(commit, name))
+        for total, more in ((self.steps, commit.steps), (self.phases, commit.phases)):
+            total.update({name: total.get(name, 0.0) + more[name] for name in more})
+
+
+def ingest(
+    output: str | os.PathLike[str], scheduler: Client | str | os.PathLike[str], **options: Any
+) -> IngestReport:
+    """Write what a simulation publishes to a store, until the simulation ends.
+
+    Args:
+        output: The store. One that an earlier `ingest` wrote is appended to.
+        scheduler: A Dask client, or a scheduler's file or address.
+        **options: The flags of `nc2zarr ingest`, such as `every=10` or `codec="small"`.
+    """
+    return ingest_run(os.fspath(output), scheduler, build(IngestRequest, options), ignore)
+
+
+def ingest_run(
+    output: str,
+    scheduler: Client | str | os.PathLike[str],
+    options: IngestRequest,
+    listen: Listener,
+) -> IngestReport:
+    began, request = time.perf_counter(), options.for_pipeline()
+    if not request.writing.overwrite:
+        request = _appending(request)
+    report, needed = _inspect_output(output, request, options, listen)
+    with contextlib.ExitStack() as stack:
+        client = scheduler
+        if not isinstance(client, Client):
+            where = os.fspath(client)
+            scheduler_address(where, options.streaming.timeout)
+            client = stack.enter_context(connected(where))
+        stream = stack.enter_context(Stream(client, options.streaming, options.passing))
+        listen(Notice(f"Waiting for a simulation, with {counted(len(stream.doors), 'worker')}."))
+        resources = planned_resources(request.cluster, request.resources, client=client)
+        request = replace(request, resources=resources)
+        executor = stack.enter_context(
+            open_executor(request.cluster, resources, listen, paths=[output], client=client)
+        )
+        step = _chosen(stream, request, needed)
+        request = replace(request, layout=open_ended(request.layout, step))
+        writer = _Writer(output, stream, step, request, executor, client, report, listen)
+        try:
+            writer.run(options.committing.commit_every)
+        except BaseException as error:
+            # The pipeline's note offers --resume, but the steps of a failed commit are gone.
+            last = report.last_step
+            error.__notes__ = [] if last is None else [f"Steps up to {last} are committed."]
+            raise
+    report.seconds = time.perf_counter() - began
+    return report
+
+
+def _appending(request: Request) -> Request:
+    return replace(request, writing=replace(request.writing, overwrite=False, append=True))
+
+
+def _inspect_output(
+    output: str, request: Request, options: IngestRequest, listen: Listener
+) -> tuple[IngestReport, list[str]]:
+    """Refuse a wrong output before a simulation depends on it. Name what formulas need."""
+    needed = needed_inputs(request)
+
+    def look(storage: Storage, store: ZarrSource | None) -> None:
+        if store:
+            check_continues(store, append=options.committing.append)
+            needed[:] = needed_inputs(request, store)
+
+    return IngestReport(write_store(output, look, request, listen).output), needed
+
+
+def _chosen(stream: Stream, request: Request, needed: Sequence[str]) -> Schema:
+    """Return one step of the variables that the options ask for."""
+    catalog, reading = stream.catalog(), reading_for(request)
+    offered = MemorySource(schema_of(catalog, 1), {})
+    if catalog.arrays:
+        (source,) = choose([offered], reading.variables, reading.drop_variables, needed)
+        if source.schema.variables.keys() & catalog.arrays.keys():
+            return source.schema
+    raise RefusedError("There is no array to store. Check the bridge's arrays, and --variables.")
+
+
+@dataclass
+class _Writer:
+    output: str
+    stream: Stream
+    step: Schema
+    request: Request
+    executor: Executor
+    client: Client
+    report: IngestReport
+    listen: Listener
+    _told: set[Notice] = field(default_factory=set)
+
+    def run(self, commit_every: float) -> None:
+        catalog = self.stream.catalog()
+        arrays = [name for name in self.step.variables if name in catalog.arrays]
+        blocks = sum(len(catalog.arrays[name].blocks) for name in arrays)
+        memory = self.request.resources.max_memory or machine.default_memory()
+        most = steps_at_once(self.step, blocks, len(self.stream.doors), memory)
+
+        def take() -> Step | None:
+            if step := self.stream.take():
+                check_storable(step, catalog, arrays)
+            return step
+
+        self.stream.start(arrays)
+        with contextlib.closing(Backlog(take, most)) as backlog:
+            # The first commit does not wait, so that a fault in the options shows at once.
+            count, patience = most, 0.0
+            while self._commit(backlog.next(count, patience)):
+                plan, patience = self.report.plan, commit_every
+                count = ending_on_an_edge(most, plan) if plan else most
+        if backlog.failure:
+            raise backlog.failure
+        if self.report.last_step is None:
+            raise Nc2zarrError(
+                "The simulation ended without a step to store. Check --every and the conditions."
+            )
+        if self.stream.dropped != self.report.dropped_steps:
+            self._write([])
+
+    def _commit(self, steps: Sequence[Step]) -> bool:
+        if steps:
+            self._write(steps)
+            self.report.steps_taken += len(steps)
+            self.report.last_step = steps[-1].number
+            self.listen(Notice(f"Committed up to step {steps[-1].number}."))
+        return bool(steps)
+
+    def _write(self, steps: Sequence[Step]) -> None:
+        request, self.report.dropped_steps = self.request, list(self.stream.dropped)
+        names = list(self.step.variables)
+        prepare = partial(prepare_steps, self.stream, steps, names, request, self._hear)
+        running: dict[str, Any] = {"executor": self.executor, "client": self.client}
+        self.report.add(write_store(self.output, prepare, request, self._hear, **running))
+        self.request = _appending(request)
+
+    def _hear(self, event: Event) -> None:
+        """Pass on what is news. Every commit would repeat the rest."""
+        if isinstance(event, Planned):
+            self.listen(event)
+        elif isinstance(event, Notice) and event not in self._told:
+            self._told.add(event)
+            self.listen(event)

@@ -1,0 +1,83 @@
+"""Sizes for a run of unknown length: what to plan for, and how many steps to write at once."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+
+from nc2zarr.errors import RefusedError
+from nc2zarr.insitu.field import STEP
+from nc2zarr.model.plan import Plan
+from nc2zarr.model.schema import Schema
+from nc2zarr.model.sizes import MIB
+from nc2zarr.options.layout import Layout
+from nc2zarr.planners.saved import UNNAMED
+from nc2zarr.workflows.planning import read_plan
+
+# The most that one worker holds for one commit. As much again gathers meanwhile.
+BATCH_BYTES = 256 * MIB
+MOST_STEPS = 1000
+# Every block that is held is a key in the scheduler.
+_MOST_BLOCKS = 50_000
+_SERIES = Layout(chunks={STEP: 4096}, shards="none")
+
+
+def steps_at_once(step: Schema, blocks: int, workers: int, memory: int) -> int:
+    """`step` describes one step, which comes in so many `blocks`. `memory` is one worker's."""
+    fitting = workers * min(BATCH_BYTES, memory // 2) // _step_bytes(step)
+    return max(min(fitting, _MOST_BLOCKS // blocks, MOST_STEPS), 1)
+
+
+def _step_bytes(step: Schema) -> int:
+    return sum(v.nbytes for v in step.variables.values() if STEP in v.dims and not v.is_coordinate)
+
+
+def open_ended(layout: Layout, step: Schema) -> Layout:
+    """Say what the options leave open about the axis of steps.
+
+    A commit rewrites the last objects along it, so by default they span no more than one batch.
+    """
+    if layout.plan:
+        layout = _from_plan(layout, layout.plan, step)
+    length = min(max(BATCH_BYTES // _step_bytes(step), 1), MOST_STEPS)
+    if "timeseries" in (layout.access or {}):
+        length = MOST_STEPS
+    for wish in (layout.chunks, layout.shards):
+        length = max(length, wish.get(STEP, 1) if isinstance(wish, Mapping) else 1)
+    series = {name: _SERIES for name, v in step.variables.items() if v.dims == (STEP,)}
+    return replace(
+        layout,
+        grow={STEP: length, **(layout.grow or {})},
+        variable={**series, **(layout.variable or {})},
+    )
+
+
+def _from_plan(layout: Layout, path: str, step: Schema) -> Layout:
+    """A plan's first axis may have any name and length: it stands for the steps."""
+    if layout.settings():
+        raise RefusedError("--plan settles the layout. Give it, or the other layout flags.")
+    saved, own, length = read_plan(path), {}, 1
+    for name, variable in step.variables.items():
+        planned = saved.variables.get(name) or saved.variables.get(UNNAMED)
+        if len(variable.dims) > 1 and planned and planned.shape[1:] == variable.shape[1:]:
+            chunks, shards = planned.final.chunks, planned.final.shards
+            own[name] = Layout(
+                chunks=dict(zip(variable.dims, chunks, strict=True)),
+                shards=dict(zip(variable.dims, shards, strict=True)) if shards else "none",
+                codec="auto" if planned.auto_codec else planned.codec,
+            )
+            length = max(length, planned.final.objects[0])
+    if not own:
+        raise RefusedError(
+            f"Can't use the plan {path}: it has no array with the name and the grid of one of "
+            "the simulation's."
+        )
+    return Layout(zarr_format=saved.zarr_format, grow={STEP: length}, variable=own)
+
+
+def ending_on_an_edge(count: int, plan: Plan) -> int:
+    """Shorten the batch after `plan`'s so that it fills its last objects, if it reaches them."""
+    arrays = [array for array in plan.variables.values() if array.dims[:1] == (STEP,)]
+    if not arrays:
+        return count
+    largest = max(arrays, key=lambda array: array.nbytes)
+    beyond = (largest.shape[0] + count) % largest.final.objects[0]
+    return count - beyond if beyond < count else count
