@@ -23,6 +23,8 @@ PARTIAL = ".nc2zarr-partial"
 # macOS refuses a transfer of 2 GiB or more.
 _MOST_AT_ONCE = 1 << 30
 _FLUSHES_AT_ONCE = 16
+# A root may not be there yet, a parent may be closed to us, and some file systems can't do it.
+_NO_FOLDER_TO_FLUSH = (errno.ENOENT, errno.EACCES, errno.EINVAL, errno.ENOTSUP, errno.EBADF)
 
 
 def _entry(key: str, status: os.stat_result) -> Entry:
@@ -193,8 +195,7 @@ class LocalStorage:
             try:
                 _flush(folder)
             except OSError as error:
-                # Some file systems can't flush a folder, and a parent may be closed to us.
-                if error.errno not in (errno.EINVAL, errno.ENOTSUP, errno.EACCES, errno.EBADF):
+                if error.errno not in _NO_FOLDER_TO_FLUSH:
                     raise
 
     def as_zarr_store(self) -> "Store":

@@ -108,9 +108,6 @@ class RemoteStorage:
         except FileNotFoundError:
             return None
 
-    def settle(self) -> None:
-        """Nothing is held back."""
-
     def as_zarr_store(self) -> "Store":
         from nc2zarr.storage.zarr_view import ZarrView
 
