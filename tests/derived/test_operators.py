@@ -280,3 +280,18 @@ def test_what_cannot_be_computed_is_refused_at_its_place(expression, message, po
     if pointed_at:
         *_, shown, caret = str(caught.value).splitlines()
         assert shown[caret.index("^") :].startswith(pointed_at)
+
+
+def test_a_variable_named_like_a_constant_must_be_in_backticks():
+    source = source_of(pi=("x", [1.0, 2]), a=("x", [3.0, 4]))
+    np.testing.assert_array_equal(computed(source, "a * `pi`"), [3, 8])
+    with pytest.raises(RefusedError, match="backticks"):
+        computed(source, "a * pi")
+    with pytest.raises(RefusedError, match="no variable 'pi'"):
+        computed(PAIR, "a * `pi`")
+
+
+def test_a_vast_outer_product_is_refused():
+    grid = np.zeros((200, 200), "f4")
+    with pytest.raises(RefusedError, match="1,600,000,000 points"):
+        computed(source_of(u=("yu xu", grid), v=("yv xv", grid)), "magnitude(u, v)")

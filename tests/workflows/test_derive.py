@@ -164,6 +164,16 @@ def test_resume_keeps_the_strategy_that_auto_chose(monkeypatch):
     assert_speed_is_right("s.zarr", "stats")
 
 
+def test_the_three_steps_keep_the_strategy_that_auto_chose(monkeypatch):
+    monkeypatch.setattr(derive_choice, "cheapest", lambda costs: "stats")
+    flags = ("--derive", SPEED, "--derive-strategy", "auto", *WIND_CHUNKS)
+    run("template", write_wind("in.nc"), "s.zarr", *flags)
+    monkeypatch.setattr(derive_choice, "cheapest", lambda costs: "store")
+    run("write", "s.zarr", "--part", "1/1")
+    run("finalize", "s.zarr")
+    assert_speed_is_right("s.zarr", "stats")
+
+
 @pytest.mark.filterwarnings("ignore:Object at .nc2zarr")
 @pytest.mark.parametrize("strategy", ["store", "stats"])
 def test_a_failed_derive_leaves_the_store_whole(strategy, monkeypatch):
@@ -196,6 +206,11 @@ def test_a_bad_formula_changes_nothing(formula, message):
     before = snapshot("s.zarr")
     assert message in refusal("derive", "s.zarr", "fine=u+1", formula)
     assert snapshot("s.zarr") == before
+
+
+def test_fields_on_a_staggered_grid_get_a_warning():
+    write_wind("in.nc", w=("time lat edge", np.ones((8, 8, 2))))
+    assert "u and w lie on different dimensions" in convert("--derive", "sum=u+w").stderr
 
 
 def test_a_formula_can_move_up_to_stats_and_to_an_array_but_not_back():

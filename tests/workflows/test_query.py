@@ -8,8 +8,9 @@ import numpy as np
 import pytest
 import xarray as xr
 import zarr
+from support import s3
 from support.command import refusal, run, run_json
-from support.fields import WIND_CHUNKS, speed_of, write_wind
+from support.fields import WIND_CHUNKS, speed_of, with_formulas, write_wind
 from support.files import read_store, snapshot, write_netcdf
 
 GALE = "speed > 25 and t < 270"
@@ -228,3 +229,21 @@ def test_index_says_which_values_changed_and_nothing_of_a_plain_copy(store):
     indexed = snapshot(store)
     run("index", store)
     assert snapshot(store) == indexed
+
+
+def test_a_bucket_is_derived_queried_and_indexed(gale):
+    url, flags = s3.new_url(), s3.flags()
+    run("convert", write_wind("in.nc"), url, *WIND_CHUNKS, "--shards", "none", *flags)
+    run("derive", url, "speed=magnitude(u,v)", *flags)
+    run("derive", url, "twice=2*u", "--derive-strategy", "stats", *flags)
+    found = run_json("query", url, GALE, *flags)
+    assert (found["matches"], found["chunks_read"]) == (len(gale), 2)
+    assert run_json("query", url, "twice > 50", *flags)["chunks_read"] == 1
+
+    zarr.open_array(s3.zarr_store(url).with_read_only(False), path="u")[0, 7, 7] = 99
+    for warnings_given in (1, 0):
+        found = run_json("query", url, "twice > 50", *flags)
+        assert (found["matches"], found["chunks_read"]) == (49, 2)
+        assert len(found["warnings"]) == warnings_given
+        run("index", url, *flags)
+    assert with_formulas(url, storage_options=s3.options()).twice[0, 7, 7] == 198

@@ -95,7 +95,9 @@ class Binder:
             try:
                 if isinstance(node, Call):
                     return self._call(node, visit, self._geometry(group))
-                return self._number(node) if isinstance(node, Number) else self._name(node, group)
+                if isinstance(node, Number):
+                    return self._number(node)
+                return self._name(node, group, is_constant=expression.is_constant(node))
             except ExpressionError:
                 raise
             except RefusedError as error:
@@ -108,10 +110,16 @@ class Binder:
             raise RefusedError(f"Floats round this number. Write {node.value}.0 to accept that.")
         return (self._graph.constant(float(node.value)),)
 
-    def _name(self, node: Name, group: str) -> Value:
-        if path := resolve(node.name, group, self._known):
+    def _name(self, node: Name, group: str, *, is_constant: bool) -> Value:
+        path = resolve(node.name, group, self._known)
+        if path and is_constant:
+            raise RefusedError(
+                f"'{node.name}' is a variable here, and a number too. Write `{node.name}` in "
+                "backticks for the variable."
+            )
+        if path:
             return self.variable(path)
-        if node.name in CONSTANTS:
+        if is_constant:
             return (self._graph.constant(CONSTANTS[node.name]),)
         hint = did_you_mean(node.name, self._known)
         if "/" in hint:

@@ -1,5 +1,6 @@
 """Build a program step by step, giving each its type and sharing those that are equal."""
 
+import math
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -13,6 +14,8 @@ from nc2zarr.model.schema import DType, Variable
 
 MAX_STEPS = 10_000
 MAX_HALO = 16
+# A result of more points than this may be at most so many times its largest input.
+_FREE_POINTS, _MOST_GROWTH = 10**8, 1000
 
 BOOL = np.dtype(bool)
 COMPARISONS = ("less", "less_equal", "greater", "greater_equal", "equal", "not_equal")
@@ -127,4 +130,11 @@ class Graph:
         program = Program(dims, shape, tuple(self.steps), tuple(results), dict(named))
         if max(program.reach, default=0) > MAX_HALO:
             raise RefusedError(f"Its derivatives reach more than {MAX_HALO} points away.")
+        inputs = sorted(program.inputs.values(), key=lambda source: -math.prod(source.shape))
+        if math.prod(shape) > max(_FREE_POINTS, _MOST_GROWTH * math.prod(inputs[0].shape)):
+            listed = " and ".join(f"{item.name}({', '.join(item.dims)})" for item in inputs[:2])
+            raise RefusedError(
+                f"Broadcasting {listed} by dimension name gives {math.prod(shape):,} points. "
+                "Put variables of a staggered grid on the same dimensions first."
+            )
         return program

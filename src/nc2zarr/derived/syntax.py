@@ -82,8 +82,12 @@ class Expression:
     @property
     def operands(self) -> tuple[str, ...]:
         """The names that must be variables: neither dimensions nor constants."""
-        found = (node.name for node in walk(self.root, dimensions=False) if isinstance(node, Name))
-        return tuple(name for name in dict.fromkeys(found) if name not in CONSTANTS)
+        found = (node for node in walk(self.root, dimensions=False) if isinstance(node, Name))
+        return tuple(dict.fromkeys(node.name for node in found if not self.is_constant(node)))
+
+    def is_constant(self, node: Name) -> bool:
+        """In backticks, `pi` is a variable."""
+        return node.name in CONSTANTS and self.text[node.at] != "`"
 
     def renamed(self, names: Mapping[str, str]) -> str:
         """Return the text with other names in it."""
@@ -91,7 +95,9 @@ class Expression:
         nodes = {node for node in walk(self.root) if isinstance(node, Name) and node.name in names}
         for node in sorted(nodes, key=lambda node: -node.at):
             new, length = names[node.name], len(node.name) + 2 * (text[node.at] == "`")
-            is_plain = new.isidentifier() and new.isascii() and new not in CONNECTIVES
+            is_plain = (
+                new.isidentifier() and new.isascii() and new not in (*CONNECTIVES, *CONSTANTS)
+            )
             text = text[: node.at] + (new if is_plain else f"`{new}`") + text[node.at + length :]
         return text
 

@@ -14,6 +14,7 @@ from nc2zarr.derived.formulas import (
     from_section,
     is_valid_name,
 )
+from nc2zarr.derived.program import Program
 from nc2zarr.errors import RefusedError
 from nc2zarr.model.box import grid_shape
 from nc2zarr.model.events import Listener, Notice
@@ -27,6 +28,9 @@ from nc2zarr.sources.edits.choose import matching
 from nc2zarr.storage.open import open_storage
 from nc2zarr.store.job import read_job
 from nc2zarr.workflows.planning import draft_plan
+
+# Each program is timed once, so that `plan` shows the figures by which it chose.
+_TIMINGS: dict[str, float] = {}
 
 
 def new_formulas(schema: Schema, old: Formulas, request: Request) -> dict[str, Formula]:
@@ -82,9 +86,10 @@ def costs_of(
     for name in names:
         program = catalog.program(name)
         chunks = math.prod(grid_shape(variables[name].shape, plan.variables[name].final.chunks))
-        seconds = compute_seconds(program)
+        if (basis := catalog.basis(name)) not in _TIMINGS:
+            _TIMINGS[basis] = compute_seconds(program)
         costs = estimate(
-            program, seconds, bandwidth, chunks, wishes.expected_reads, wishes.selectivity
+            program, _TIMINGS[basis], bandwidth, chunks, wishes.expected_reads, wishes.selectivity
         )
         if not set(hidden).isdisjoint(program.input_names):
             costs = {"store": costs["store"]}
@@ -95,8 +100,23 @@ def costs_of(
 
 def _settled(request: Request, destination: str) -> Formulas:
     """Return the formulas of the job to resume. A second timing might choose otherwise."""
-    job = read_job(open_storage(destination, request.remote)) if request.writing.resume else None
-    return from_section(job.extras.get(SECTION), destination) if job else {}
+    if not (request.writing.resume or request.writing.append):
+        return {}
+    job = read_job(open_storage(destination, request.remote))
+    is_same = job and job.recipe == request.recipe
+    return from_section(job.extras.get(SECTION), destination) if job and is_same else {}
+
+
+def _warn_of_outer_product(name: str, program: Program, listen: Listener) -> None:
+    """Fields that each have a dimension which the other lacks are seldom meant to be crossed."""
+    fields = (source for source in program.inputs.values() if len(source.dims) > 1)
+    grids = {frozenset(field.dims): field.name for field in fields}
+    if grids and len(frozenset().union(*grids)) > max(map(len, grids)):
+        text = (
+            f"'{name}' has ({', '.join(program.dims)}), since {' and '.join(grids.values())} lie "
+            "on different dimensions. Each point of one is paired with all points of the other."
+        )
+        listen(Notice(text, warning=True))
 
 
 def with_strategies(
@@ -121,6 +141,7 @@ def with_strategies(
             )
             listen(Notice(f"'{costs.name}' is kept as {costs.strategy} ({', '.join(totals)})."))
     for name, strategy in chosen.items():
+        _warn_of_outer_product(name, catalog.program(name), listen)
         lost = sorted(set(hidden).intersection(catalog.program(name).input_names))
         if lost and strategy != "store":
             raise RefusedError(
