@@ -101,5 +101,10 @@ def _contiguous(chunk: Array) -> Array:
         return chunk
     with timed("encode"):
         gathered = borrow("chunk", chunk.shape, chunk.dtype)
-        gathered[...] = chunk
+        if chunk.dtype.hasobject or chunk.strides[-1] != chunk.itemsize:
+            gathered[...] = chunk
+        else:
+            # numpy is slow to start a row, so each is copied as one item: twice as fast if short.
+            row = np.dtype(f"V{chunk.shape[-1] * chunk.itemsize}")
+            gathered.view(row)[...] = chunk.view(row)
     return gathered
