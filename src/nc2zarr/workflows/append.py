@@ -6,6 +6,7 @@ from dataclasses import replace
 from functools import partial
 
 from nc2zarr.errors import BadInputError, RefusedError
+from nc2zarr.model.box import Box, Shape
 from nc2zarr.model.events import Listener, Notice, ignore
 from nc2zarr.model.schema import SourceFile
 from nc2zarr.model.sizes import counted
@@ -13,6 +14,7 @@ from nc2zarr.options.reading import Reading
 from nc2zarr.options.request import Request
 from nc2zarr.options.running import Remote
 from nc2zarr.sources.base import Source
+from nc2zarr.sources.combine.compare import hull
 from nc2zarr.sources.combine.join import join
 from nc2zarr.sources.edits.edited import opener, replacing
 from nc2zarr.sources.edits.keep_bits import bits_by_variable
@@ -22,7 +24,6 @@ from nc2zarr.sources.edits.steps import after_joining, before_joining
 from nc2zarr.sources.listing import expand
 from nc2zarr.sources.netcdf.file import InputFile
 from nc2zarr.sources.zarr import ZarrSource
-from nc2zarr.storage.base import Storage
 from nc2zarr.storage.open import local_path
 from nc2zarr.workflows.change import Change
 from nc2zarr.workflows.derive import (
@@ -32,19 +33,19 @@ from nc2zarr.workflows.derive import (
     recomputed,
     with_derived,
 )
+from nc2zarr.workflows.history import with_append
 from nc2zarr.workflows.inputs import files_of, open_each, with_files
 
 _REMOTE_LOOKUPS = 32
 
 
 def prepare_append(
-    storage: Storage, inputs: Sequence[str], request: Request, listen: Listener
+    store: ZarrSource, inputs: Sequence[str], request: Request, listen: Listener
 ) -> Change | None:
     """Return what the inputs add to a finished store, or None if it holds them already."""
-    store = ZarrSource(storage)
     reading = reading_for(request, store)
     # A pattern such as `data/*` can match the store itself.
-    itself = str(storage)
+    itself = str(store.storage)
     locations = [item for item in expand(inputs, request.remote) if local_path(item) != itself]
     unknown = _unknown(locations, _known_files(store), reading.subset, request.remote)
     if skipped := len(locations) - len(unknown):
@@ -59,7 +60,10 @@ def prepare_append(
     sources = [before_append(select_indices(item, rest.select), store, request) for item in sources]
     files = files_of(opened, reading.subset)
     change = _change(store, sources, files, replace(rest, select={}), listen) if sources else None
-    return change and with_derived(change, request, str(storage), listen, store=store)
+    if change is None:
+        return None
+    change = replace(change, extras=with_append(store, reading, change.source.schema))
+    return with_derived(change, request, itself, listen, store=store)
 
 
 def append_change(
@@ -81,20 +85,42 @@ def _change(
 ) -> Change | None:
     _check_order_is_known(store, files, reading)
     stored = replacing(store, dict.fromkeys(recomputed(store)))
-    joined, windows = join(sources, reading, listen, (stored, str(store.storage)))
+    joined, changes = join(sources, reading, listen, (stored, str(store.storage)))
     for name in bits_by_variable(joined.schema, reading.keep_bits).keys() & store.arrays.keys():
         raise RefusedError(
             f"--keep-bits: {store.storage} has '{name}' with more bits than that, and an append "
             "follows the store. Leave the flag out, or convert all the files again."
         )
-    if not windows:
+    if not changes:
         return None
     # Only a variable that is new to the store can take an encoding from the options.
     edited = after_joining(joined, reading, ignore)
     added = joined.schema.variables.keys() - store.arrays.keys()
     source = replacing(joined, {n: (edited.schema.variables[n], opener(edited, n)) for n in added})
-    known = {file.name: file for file in (*_known_files(store), *files)}
-    return Change(with_files(source, list(known.values())), windows)
+    stretches = {
+        name: _stretches(boxes, store.arrays[name].spec.objects, joined.schema.variables[name].box)
+        for name, boxes in changes.items()
+        if len(boxes) > 1
+    }
+    windows = {name: hull(boxes) for name, boxes in changes.items()}
+    return Change(with_files(source, files), windows, stretches=stretches)
+
+
+def _stretches(changes: Sequence[Box], objects: Shape, whole: Box) -> list[Box]:
+    """Cut the box around some changes along one axis, leaving out as much as can be."""
+    boxes = [box.widened(objects).overlap(whole) for box in changes]
+    window = hull(boxes)
+
+    def along(axis: int) -> list[Box]:
+        spans: list[list[int]] = []
+        for start, stop in sorted((box.start[axis], box.stop[axis]) for box in boxes):
+            if spans and start <= spans[-1][1]:
+                spans[-1][1] = max(spans[-1][1], stop)
+            else:
+                spans.append([start, stop])
+        return [window.along(axis, *span) for span in spans]
+
+    return min(map(along, range(len(objects))), key=lambda cut: sum(box.size for box in cut))
 
 
 def _known_files(store: ZarrSource) -> Sequence[SourceFile]:

@@ -41,7 +41,7 @@ def preparing(inputs: Sequence[str], request: Request, listen: Listener) -> Prep
         if store:
             from nc2zarr.workflows.append import prepare_append
 
-            return prepare_append(storage, inputs, request, listen)
+            return prepare_append(store, inputs, request, listen)
         keep = needed_inputs(request)
         source = open_inputs(inputs, reading_for(request), request.remote, listen, keep=keep)
         copied = source if isinstance(source, ZarrSource) else None

@@ -28,8 +28,8 @@ from nc2zarr.store.many import each
 from nc2zarr.workflows.checking import Pair, check_receipts, compare_all
 from nc2zarr.workflows.derive import expected, needed_inputs, reading_for
 from nc2zarr.workflows.differences import differences, is_comparable, with_chars_as_stored
+from nc2zarr.workflows.history import as_appended, reading_so_far
 from nc2zarr.workflows.inputs import open_inputs
-from nc2zarr.workflows.resuming import saved_options
 from nc2zarr.workflows.runner import Runner, spans_network
 
 
@@ -121,17 +121,15 @@ def _expected(
 ) -> Source:
     """Read the sources as the conversion did, unless the user says otherwise."""
     reading = request.reading
-    if reading == Reading() and store.manifest and store.manifest.recipe:
-        saved, derivation = saved_options(store.manifest.recipe)
-        # The flags were about the files that it was made from, not about a copy of the store.
-        if _has_an_origin(store, inputs, request):
-            reading = reading_for(Request(saved, derivation))
+    # The flags were about the files that it was made from, not about a copy of the store.
+    if reading == Reading() != reading_so_far(store) and _has_an_origin(store, inputs, request):
+        reading = reading_for(Request(reading_so_far(store)), store)
     if reading != request.reading:
         names = (name for name, value in vars(Reading()).items() if vars(reading)[name] != value)
         listen(Notice(f"Reading the sources with the store's {', '.join(map(flag_name, names))}."))
     keep = needed_inputs(Request(), store)
     source = open_inputs(inputs, reading, request.remote, listen, keep=keep)
-    return with_chars_as_stored(expected(source, store), store.schema)
+    return with_chars_as_stored(expected(as_appended(source, store), store), store.schema)
 
 
 def _has_an_origin(store: ZarrSource, inputs: Sequence[str], request: VerifyRequest) -> bool:

@@ -125,7 +125,7 @@ def _labelling(key: str, holders: Sequence[Part]) -> Labelling | None:
         part
         for part in holders
         if key in part.variables
-        and part.variables[key].dtype.kind in "iufOS"
+        and part.variables[key].dtype.kind in "iufOSU"
         and (labels_own_dimension(part.variables[key]) or _has_scalar(part, key))
     ]
     if any(key in part.sizes for part in own):

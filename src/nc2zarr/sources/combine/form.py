@@ -30,6 +30,7 @@ def common_forms(holders: Mapping[str, Sequence[Part]], findings: Findings) -> d
         for name in family:
             if name in stored:
                 forms[name] = holders[name][0].variables[name]
+                _check_limits(_distinct(name, holders[name]), findings)
             elif name not in forms:
                 forms[name] = _common_numbers(name, holders[name], findings)
     return {name: with_all_attributes(forms[name], holders[name], findings) for name in holders}
@@ -37,6 +38,15 @@ def common_forms(holders: Mapping[str, Sequence[Part]], findings: Findings) -> d
 
 def _distinct(name: str, parts: Sequence[Part]) -> list[Variable]:
     return list(dict.fromkeys(part.variables[name] for part in parts))
+
+
+def _check_limits(variables: Sequence[Variable], findings: Findings) -> None:
+    """An append keeps the store's attributes, so its valid range can leave new values out."""
+    if variables[0].dtype.kind in "iuf" and not encoding_of(variables[0]).clock:
+        (low, high), *others = (valid_limits(restated(item, _F8, None)) for item in variables)
+        if any(-np.inf < least < low or high < most < np.inf for least, most in others):
+            heading = "The store keeps its valid range, though new files have a wider one"
+            findings.group(heading, variables[0].name, warning=True)
 
 
 def _common_numbers(name: str, parts: Sequence[Part], findings: Findings) -> Variable:

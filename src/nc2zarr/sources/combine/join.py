@@ -12,6 +12,7 @@ from nc2zarr.options.reading import Reading
 from nc2zarr.sources.base import Source
 from nc2zarr.sources.combine.arrange import Arrangement, arrange
 from nc2zarr.sources.combine.attributes import KEPT_FROM_FIRST, merged
+from nc2zarr.sources.combine.booleans import with_booleans_as_stored
 from nc2zarr.sources.combine.dimensions import result_keys
 from nc2zarr.sources.combine.findings import Findings
 from nc2zarr.sources.combine.form import common_forms
@@ -25,10 +26,10 @@ from nc2zarr.sources.edits.edited import assemble
 
 
 class Joined(NamedTuple):
-    """`windows` has the box of each variable that the store, if there is one, does not hold."""
+    """`changes` has the boxes of each variable that the store, if there is one, does not hold."""
 
     source: Source
-    windows: Mapping[str, Box]
+    changes: Mapping[str, Sequence[Box]]
 
 
 def join(
@@ -64,8 +65,8 @@ def join(
         for name, item in variables.items()
     ]
     files = [file for part in arrangement.parts if not part.is_store for file in part.source.files]
-    windows = {name: item.window for name, item in variables.items() if item.window is not None}
-    return Joined(assemble(entries, groups, files), windows)
+    changes = {name: item.changes for name, item in variables.items() if item.changes}
+    return Joined(assemble(entries, groups, files), changes)
 
 
 def _parts(
@@ -74,6 +75,7 @@ def _parts(
     reading: Reading,
     findings: Findings,
 ) -> list[Part]:
+    sources = with_booleans_as_stored(sources, store[0]) if store else sources
     sources = with_common_texts(sources, store[0] if store else None, reading.concat_dim, findings)
     parts = make_parts(sources, store)
     if separated := separate_scalars(parts, reading.concat_dim):

@@ -20,7 +20,7 @@ def _scalar_coordinates(parts: Sequence[Part]) -> dict[str, list[Part]]:
     found: dict[str, list[Part]] = {}
     for part in parts:
         for name, variable in part.variables.items():
-            if label_dims(variable) or variable.dtype.kind not in "iufOS" or name in part.sizes:
+            if label_dims(variable) or variable.dtype.kind not in "iufOSU" or name in part.sizes:
                 continue
             attrs = variable.attrs
             usual = {variable.basename, str(attrs.get("standard_name"))} & _USUAL_NAMES

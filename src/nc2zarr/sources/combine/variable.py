@@ -27,7 +27,7 @@ from nc2zarr.sources.edits.recode import Recoding
 
 
 class JoinedVariable:
-    """`variable` is the result, and `window` the box in which it differs from the store's."""
+    """`variable` is the result, and `changes` the boxes in which it differs from the store's."""
 
     def __init__(
         self, form: Variable, holders: Sequence[Part], keys: Sequence[str], whole: Arrangement
@@ -36,7 +36,7 @@ class JoinedVariable:
         self._name = form.name
         self._store = self._setting.store
         self.variable = self._shaped(form)
-        self.window: Box | None = None
+        self.changes = [self.variable.box]
         self._mosaic = Mosaic(self.variable.shape, ())
 
     def _shaped(self, form: Variable) -> Variable:
@@ -65,12 +65,10 @@ class JoinedVariable:
         if self._store:
             old = [piece for piece in pieces if piece.part.is_store]
             self._lay_over_store(self._store, old, reading.duplicates, findings)
-        else:
-            self.window = self.variable.box
         if hole := self._mosaic.first_hole():
             self._settle_hole(hole, reading.missing, findings)
-        if self.window is not None:
-            self._check_fit(new, self.window, findings)
+        if self.changes:
+            self._check_fit(new, hull(self.changes), findings)
 
     def _describes_file(self, piece: Piece) -> bool:
         """Whether it is a file's own scalar, repeated for that file's steps."""
@@ -109,11 +107,11 @@ class JoinedVariable:
         revised = self._revisions(old[0], duplicates, findings) if old else []
         new = self._mosaic.patches(self.variable.box)
         self._mosaic = Mosaic(self.variable.shape, [*revised, *old, *new])
-        changed = [piece.box for piece in revised]
+        self.changes = [piece.box for piece in revised]
         lengths = zip(store.variables[self._name].shape, self.variable.shape, strict=True)
         for axis, (before, after) in enumerate(lengths):
-            changed += [self.variable.box.along(axis, before, after)] if after > before else []
-        self.window = hull(changed) if changed else None
+            if after > before:
+                self.changes.append(self.variable.box.along(axis, before, after))
 
     def _revisions(self, stored: Piece, duplicates: str, findings: Findings) -> list[Piece]:
         """Return the parts of new files that differ from the store, and are to replace it."""

@@ -39,7 +39,7 @@ def label_candidates(schema: Schema) -> dict[tuple[str, str], list[str]]:
         item
         for item in variables
         if len(label_dims(item)) == 1
-        and item.dtype.kind in "iufOS"
+        and item.dtype.kind in "iufOSU"
         and not labels_own_dimension(item)
         and not _has_coordinate(schema, item)
     ]

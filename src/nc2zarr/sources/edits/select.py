@@ -80,7 +80,7 @@ def _labels(schema: Schema, selection: Mapping[str, str]) -> dict[str, list[Vari
     """Return the variables to match each word against. It names a dimension or a coordinate."""
     found: dict[str, list[Variable]] = {}
     for variable in schema.variables.values():
-        if len(label_dims(variable)) <= 1 and variable.dtype.kind in "iufOS":
+        if len(label_dims(variable)) <= 1 and variable.dtype.kind in "iufOSU":
             for word in selection.keys() & {variable.name, variable.basename}:
                 found.setdefault(word, []).append(variable)
     for (_, dim), names in label_candidates(schema).items():

@@ -1,7 +1,8 @@
-"""Text in its three forms: strings, bytes of one width, and arrays of characters."""
+"""Text in its forms: strings, bytes or Unicode of one width, and arrays of characters."""
 
 from dataclasses import dataclass, replace
 from functools import partial
+from typing import Any
 
 import numpy as np
 
@@ -14,7 +15,7 @@ from nc2zarr.sources.edits.edited import Entry, Opener, name_of, opener
 
 
 def is_text(variable: Variable) -> bool:
-    return variable.dtype.kind in "OS"
+    return variable.dtype.kind in "OSU"
 
 
 def char_width(variable: Variable) -> int | None:
@@ -35,6 +36,10 @@ def _decoded(item: object) -> str:
         return item.decode()
     except UnicodeDecodeError:
         return item.decode("latin-1")
+
+
+def _encoded(item: str | bytes) -> bytes:
+    return item.encode() if isinstance(item, str) else bytes(item)
 
 
 def as_strings(stored: Array) -> Array:
@@ -91,15 +96,20 @@ class _Respelling:
         if self.dtype.hasobject:
             return as_strings(stored)
         texts = stored if self.old_width is None else _joined(stored)
-        width = self.dtype.itemsize if self.width is None else self.width
-        items = [item.encode() if isinstance(item, str) else bytes(item) for item in texts.flat]
+        kind = self.dtype.kind
+        width = (
+            self.dtype.itemsize // (4 if kind == "U" else 1) if self.width is None else self.width
+        )
+        items: list[Any] = [
+            _decoded(item) if kind == "U" else _encoded(item) for item in texts.flat
+        ]
         for item in items:
-            if item[width:].strip(b"\0 "):
+            if _decoded(item[width:]).strip("\0 "):
                 raise BadInputError(
                     f"{self.subject} holds '{_decoded(item)}', but the store has room for only "
-                    f"{width} bytes. Convert all the files again, with --overwrite."
+                    f"{width} characters. Convert all the files again, with --overwrite."
                 )
-        values = np.array(items, f"S{width}").reshape(texts.shape)
+        values = np.array(items, f"{kind}{width}").reshape(texts.shape)
         if self.width is None:
             return values
         return values.reshape(-1).view("S1").reshape(*texts.shape, width)[..., box.slices[-1]]
