@@ -4,6 +4,7 @@ import os
 import signal
 import time
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -49,7 +50,7 @@ def test_it_tries_layouts_and_codecs_and_convert_follows_the_saved_plan(source):
 
 
 def test_a_layout_that_is_clearly_faster_beats_the_planners_choice(source, monkeypatch):
-    def measure(rig, plan, deadline):
+    def measure(rig, plan, clock):
         size = plan.variables["t"].chunk_bytes
         return layout_trial.Measured(1, 1.0, {"map": size, "timeseries": size}, False, None)
 
@@ -109,6 +110,15 @@ def test_bad_arguments_are_refused(flags, reason):
 
 def test_an_input_without_numbers_is_refused():
     assert "nothing to tune" in refusal("tune", write_netcdf("in.nc", {"name": ("n", ["a", "b"])}))
+
+
+def test_a_step_that_would_overrun_the_budget_is_not_begun(monkeypatch):
+    monkeypatch.setattr(layout_trial, "time", SimpleNamespace(monotonic=iter([0, 4, 8]).__next__))
+    clock = layout_trial.Clock()
+    clock.deadline = 10
+    clock.step()
+    with pytest.raises(layout_trial.OutOfTimeError):
+        clock.step()
 
 
 def test_balanced_access_is_scored_by_the_geometric_mean():

@@ -43,6 +43,21 @@ class OutOfTimeError(Exception):
     """The budget ran out in the middle of a trial."""
 
 
+class Clock:
+    """Stops before a step that might not end by the deadline, judging by the longest so far."""
+
+    def __init__(self) -> None:
+        self.deadline = math.inf
+        self._last, self._longest = time.monotonic(), 0.0
+
+    def step(self) -> None:
+        now = time.monotonic()
+        # The first steps are slow with imports, so the estimate fades.
+        self._last, self._longest = now, max(self._longest * 0.9, now - self._last)
+        if now + self._longest > self.deadline:
+            raise OutOfTimeError
+
+
 @dataclass(frozen=True)
 class Measured:
     """Figures for the whole variable. Writing leaves out the reading of the source."""
@@ -66,16 +81,16 @@ class Rig:
     resources: Resources
     remote: Remote
 
-    def measure(self, plan: Plan, deadline: float) -> Measured:
+    def measure(self, plan: Plan, clock: Clock) -> Measured:
         try:
-            return _Trial(self, plan, deadline).run()
+            return _Trial(self, plan, clock).run()
         finally:
             open_storage(self.folder, self.remote).delete_tree(_ARRAY)
 
 
 class _Trial:
-    def __init__(self, rig: Rig, plan: Plan, deadline: float) -> None:
-        self.rig, self.plan, self.deadline = rig, plan, deadline
+    def __init__(self, rig: Rig, plan: Plan, clock: Clock) -> None:
+        self.rig, self.plan, self.clock = rig, plan, clock
         self.planned: VariablePlan = plan.variables[rig.variable.name]
         self.chunks = self.planned.final.chunks
         self.strips: dict[Shape, Client] = {}
@@ -96,10 +111,6 @@ class _Trial:
         }
         return Measured(round(stored * scale), writing * scale, reads, scale > 1, self.still_cached)
 
-    def _check_clock(self) -> None:
-        if time.monotonic() > self.deadline:
-            raise OutOfTimeError
-
     def _strip_shape(self, extent: Shape) -> Shape:
         most = min(self.rig.limit // self.planned.chunk_bytes, _MOST_CHUNKS)
         counts = grid_shape(extent, self.chunks)
@@ -115,7 +126,7 @@ class _Trial:
         read = Read(pattern, (Box.whole(tuple(map(min, extent, shape))),))
         laps = []
         for _ in range(timing.repeat):
-            self._check_clock()
+            self.clock.step()
             laps.append(lap(client, read, cold=timing.cache == "cold"))
             self.still_cached = self.still_cached or laps[-1].still_cached
         touched = float(tiles_touched(extent, self.planned.shape, self.chunks))
@@ -127,7 +138,7 @@ class _Trial:
         for written, client in self.strips.items():
             if all(map(int.__le__, shape, written)):
                 return client
-        self._check_clock()
+        self.clock.step()
         location = f"{self.rig.folder}/{_ARRAY}/{len(self.strips)}.zarr"
         self._write(location, shape)
         target = Target("the trial store", ZarrSource(open_storage(location, self.rig.remote)))
@@ -158,6 +169,7 @@ class _Trial:
             remote=rig.remote,
             cluster=Cluster(executor="threads"),
         )
-        began = time.perf_counter()
-        write_store(location, lambda *_: change, request, ignore)
-        self.write_seconds = time.perf_counter() - began
+        # The other steps would not grow with the data, so they must not be scaled with it.
+        self.write_seconds = write_store(location, lambda *_: change, request, ignore).steps[
+            "write"
+        ]

@@ -199,6 +199,9 @@ def _scatter(axes: Axes, table: Table, chart: Chart) -> None:
     if chart.ideal:
         x, y = _numbers(table.rows, chart.x), _numbers(table.rows, chart.ideal)
         axes.plot(np.sort(x), y[np.argsort(x)], "--", color="#777777", lw=1)
+    if not chart.log:  # or a difference of 1% would fill the picture
+        axes.set_xlim(0, axes.get_xlim()[1] * 1.05)
+        axes.set_ylim(0, axes.get_ylim()[1] * 1.05)
     _scale(axes.xaxis, table.column(chart.x), log=chart.log)
     _scale(axes.yaxis, table.column(chart.y[0]), log=chart.log)
     _legend(axes, entries)

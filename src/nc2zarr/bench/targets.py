@@ -112,7 +112,7 @@ def stores_in(folder: str) -> list[str]:
 
 
 def with_sources(targets: Sequence[Target], remote: Remote, listen: Listener) -> list[Target]:
-    """Add the files, or the store, that each store was made from, if they are still as they were."""
+    """Add the files, or the store, that each store was made from, if they are unchanged."""
     found = list(targets)
     seen = {frozenset(file.name for file in target.source.files) for target in targets}
     for target in targets:

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 
 from nc2zarr import machine
 from nc2zarr.bench.candidates import Candidate, candidates
-from nc2zarr.bench.layout_trial import Measured, OutOfTimeError, Rig
+from nc2zarr.bench.layout_trial import Clock, Measured, OutOfTimeError, Rig
 from nc2zarr.bench.variables import is_readable
 from nc2zarr.errors import RefusedError
 from nc2zarr.model.codec import Codec
@@ -31,7 +31,8 @@ from nc2zarr.workflows.planning import make_plan
 _STRIP_PER_SECOND, _LEAST_STRIP, _MOST_STRIP = MIB, 4 * MIB, 256 * MIB
 _LARGEST_CHUNK = 256 * MIB
 _CODEC_SHARE = 0.2
-_LAST_WORDS_SHARE = 0.05
+# This much of the budget, but at most a third, is kept for starting up, clearing up and drawing.
+_RESERVE_SECONDS = 4.0
 # Timings are noisy, so another layout must beat the planners' by this much.
 _CLEAR_LEAD = 1.1
 
@@ -86,7 +87,7 @@ def tune(
         codecs = _try_codecs(rig, plan, time.monotonic() + _CODEC_SHARE * tuning.budget)
         request = _with_codec(request, codec_trial.best_codec(codecs, plan.fs).codec)
         offered = candidates(source.schema, variable.name, request, tuning.destination)
-        deadline = began + tuning.budget * (1 - _LAST_WORDS_SHARE)
+        deadline = began + tuning.budget - min(_RESERVE_SECONDS, tuning.budget / 3)
         trials, notes = _try_layouts(rig, offered, access, deadline, listen)
     best = min(trials, key=lambda trial: trial.score * (1 if trial is trials[0] else _CLEAR_LEAD))
     return Tuned(variable, access, timing, codecs, trials, best, notes, time.monotonic() - began)
@@ -140,7 +141,7 @@ def _try_layouts(
     listen: Listener,
 ) -> tuple[list[Trial], list[str]]:
     trials: list[Trial] = []
-    notes = []
+    notes, clock = [], Clock()
     for done, candidate in enumerate(offered):
         listen(Progress("Trying", done, len(offered), "layouts"))
         if (size := candidate.plan.variables[rig.variable.name].chunk_bytes) > _LARGEST_CHUNK:
@@ -149,13 +150,13 @@ def _try_layouts(
                 f"{format_size(_LARGEST_CHUNK)}. Give smaller --chunks, or leave them out."
             )
         try:
-            # The first trial always ends, so that there is something to report.
-            measured = rig.measure(candidate.plan, deadline if trials else float("inf"))
+            measured = rig.measure(candidate.plan, clock)
         except OutOfTimeError:
             left = counted(len(offered) - done, "layout")
             notes.append(f"The budget ran out with {left} untried. A larger --budget tries more.")
             break
         trials.append(Trial(candidate, measured, score(measured.read_seconds, access)))
+        clock.deadline = deadline  # the first trial had none, so that there is something to report
     return trials, notes
 
 
