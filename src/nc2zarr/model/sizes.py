@@ -18,7 +18,8 @@ def parse_size(text: str) -> int:
     if match:
         number, prefix, binary, suffix = match.groups()
         base = 1000 if suffix and not binary else 1024
-        if size := int(float(number) * base ** ("kmgtp".index(prefix) + 1 if prefix else 0)):
+        size = int(float(number) * base ** ("kmgtp".index(prefix) + 1 if prefix else 0))
+        if 0 < size < 2**63:
             return size
     raise RefusedError(f"'{text}' is not a size. Write it like 4MiB, 500 MB or 2G.")
 

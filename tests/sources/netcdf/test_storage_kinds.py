@@ -207,3 +207,14 @@ def test_a_sound_stream_of_the_wrong_length_is_damage(tmp_path, kind):
         file["a"].id.write_direct_chunk((0, 0), donor["a"].id.read_direct_chunk((0, 0))[1])
     with pytest.raises(BadInputError, match="damaged"):
         load(open_netcdf(str(path)), "a")
+
+
+def test_a_chunk_that_a_damaged_index_hides_from_the_library_is_still_read(tmp_path):
+    path = tmp_path / "a.nc"
+    with h5py.File(path, "w", libver="earliest") as file:
+        file.create_dataset("v", data=np.arange(12), chunks=(4,))
+    data = bytearray(path.read_bytes())
+    # The second key of the B-tree ends in an offset within one value, which is always zero.
+    data[data.index(b"TREE\x01") + 24 + 32 + 16] = 128
+    path.write_bytes(data)
+    assert load(open_netcdf(str(path)), "v").tolist() == list(range(12))
