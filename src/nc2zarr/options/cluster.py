@@ -23,6 +23,7 @@ from nc2zarr.options.declare import (
     text,
     texts,
 )
+from nc2zarr.options.streaming import Passing
 
 QUEUES = ("slurm", "lsf", "pbs", "sge")
 LAUNCHERS = ("srun", "jsrun", "blaunch", "mpirun")
@@ -114,7 +115,8 @@ def _site(value: object) -> Site:
     if isinstance(value, Site):
         return value
     table = value if isinstance(value, Mapping) else _site_table(text(value))
-    parsers = {name: declared.parse for _, name, declared in declared_options(Cluster)}
+    own = (found for found in declared_options(Cluster) if found[0] is Cluster)
+    parsers = {name: declared.parse for _, name, declared in own}
     del parsers["site"], parsers["scheduler"]
     parsers |= _SITE_FACTS
     parsed = {}
@@ -166,6 +168,7 @@ class Cluster:
         None, duration, "TIME", "Give up after this long with no worker.", shown="1h"
     )
     site: Site = option(Site(), _site, "FILE", "A TOML file with a [site] preset.")
+    passing: Passing = dataclasses.field(default_factory=Passing)
 
     def __post_init__(self) -> None:
         if self.scheduler and self.executor not in ("auto", "dask"):

@@ -42,7 +42,9 @@ def check_receipts(
     sizes = {name: item_bytes(spec.dtype) for name, spec in specs.items()}
     chunk = max((math.prod(spec.chunks) * sizes[n] for n, spec in specs.items()), default=0)
     total = sum(receipt.region.size * sizes[receipt.name] for receipt in receipts)
-    most = min(_TASK_BYTES, total // (2 * runner.lanes))
+    # Tasks grow with the cluster, so that handing them out does not become the limit.
+    lanes = max(runner.lanes, runner.executor.slots)
+    most = min(_TASK_BYTES * max(runner.executor.slots // 4, 1), total // (2 * lanes))
 
     def tasks() -> Iterator[Task[Findings]]:
         yield from first

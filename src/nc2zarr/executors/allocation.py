@@ -1,0 +1,131 @@
+"""The batch job that this process is in: its nodes, and how to start a command on each."""
+
+import os
+import re
+import shutil
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from nc2zarr.errors import RefusedError
+from nc2zarr.executors.queues.base import ask
+
+JSRUN_WHOLE_NODE = ["--nrs=1", "--tasks_per_rs=1", "--cpu_per_rs=ALL_CPUS", "--bind=rs"]
+
+
+@dataclass(frozen=True)
+class Node:
+    """Slurm's nodes are addressed by `index`, the others by `name`."""
+
+    index: int
+    name: str
+    cores: int
+
+
+@dataclass(frozen=True)
+class Allocation:
+    system: str
+    nodes: tuple[Node, ...]
+    launcher: str
+
+    @property
+    def cores(self) -> int:
+        return sum(node.cores for node in self.nodes)
+
+    def place(
+        self, workers: int | None, per_node: int | None, *, scatter: bool
+    ) -> list[tuple[Node, int]]:
+        """Give each node that gets any its number of workers, never more than its cores."""
+        room = [min(node.cores, per_node or node.cores) for node in self.nodes]
+        left = min(workers or sum(room), sum(room))
+        counts = [0] * len(room)
+        while left:
+            for index, free in enumerate(room):
+                more = min(1 if scatter else free, free - counts[index], left)
+                counts[index] += more
+                left -= more
+        return [(node, count) for node, count in zip(self.nodes, counts, strict=True) if count]
+
+    def command(self, node: Node, program: Sequence[str]) -> list[str]:
+        """Run a program once on a node, with all of our cores there.
+
+        Each node has its own launcher, since a launcher that loses one node ends the others too.
+        """
+        if shutil.which(self.launcher) is None:
+            raise RefusedError(
+                f"There is no {self.launcher} on the PATH to start workers on this job's nodes. "
+                "Load its module, or name another launcher in the [site] preset."
+            )
+        options = {
+            "srun": [
+                "--nodes=1",
+                "--ntasks=1",
+                "--ntasks-per-node=1",
+                f"--relative={node.index}",
+                f"--cpus-per-task={node.cores}",
+                "--cpu-bind=none",
+            ],
+            "jsrun": JSRUN_WHOLE_NODE,
+            "blaunch": ["-n", "-no-shell", "-z", node.name],
+            "mpirun": ["-np", "1", "-host", node.name, "--bind-to", "none"],
+        }
+        return [self.launcher, *options[self.launcher], *program]
+
+
+def launch_environment() -> dict[str, str]:
+    """Let a step share its cores with the step that we run in. Older Slurm has no such flag."""
+    dropped = ("SLURM_CPU_BIND", "SLURM_TRES_PER_TASK", "SLURM_DISTRIBUTION")
+    kept = {name: value for name, value in os.environ.items() if not name.startswith(dropped)}
+    return kept | {"SLURM_OVERLAP": "1"}
+
+
+def current_allocation(launcher: str | None = None) -> Allocation | None:
+    """Read the job from the variables that its batch system sets, or return None outside one."""
+    environ = os.environ
+    if "SLURM_JOB_ID" in environ and (cpus := environ.get("SLURM_JOB_CPUS_PER_NODE")):
+        return _slurm(cpus, launcher or "srun")
+    if "LSB_JOBID" in environ and (hosts := environ.get("LSB_MCPU_HOSTS")):
+        return _lsf(hosts.split(), launcher or ("jsrun" if shutil.which("jsrun") else "blaunch"))
+    if "PBS_JOBID" in environ and (rows := _rows(environ.get("PBS_NODEFILE"))):
+        slots = Counter(row[0] for row in rows)
+        # Without `mpiprocs`, a chunk is listed once however many cores it has.
+        least = int(environ["NCPUS"]) if environ.get("NCPUS", "").isdigit() else 1
+        cores = [(name, max(count, least)) for name, count in slots.items()]
+        return Allocation("pbs", _nodes(cores), launcher or "mpirun")
+    if "JOB_ID" in environ and (rows := _rows(environ.get("PE_HOSTFILE"))):
+        cores = [(row[0], int(row[1])) for row in rows]
+        return Allocation("sge", _nodes(cores), launcher or "mpirun")
+    return None
+
+
+def _slurm(cpus: str, launcher: str) -> Allocation:
+    """`cpus` reads like `72(x2),36`."""
+    runs = re.findall(r"(\d+)(?:\(x(\d+)\))?", cpus)
+    cores = [int(count) for count, repeats in runs for _ in range(int(repeats or 1))]
+    names = [f"node {index + 1}" for index in range(len(cores))]
+    if launcher != "srun":
+        answer = ask("scontrol", "show", "hostnames")
+        names = answer.stdout.split() if answer else []
+    return Allocation("slurm", _nodes(list(zip(names, cores, strict=False))), launcher)
+
+
+def _lsf(words: Sequence[str], launcher: str) -> Allocation:
+    cores = [(name, int(count)) for name, count in zip(words[::2], words[1::2], strict=False)]
+    if launcher == "jsrun" and len(cores) > 1:
+        # The script runs on a shared launch node, which is listed first and runs no tasks.
+        del cores[0]
+    return Allocation("lsf", _nodes(cores), launcher)
+
+
+def _nodes(cores: Sequence[tuple[str, int]]) -> tuple[Node, ...]:
+    merged: Counter[str] = Counter()
+    for name, count in cores:
+        merged[name] += count
+    return tuple(Node(index, name, count) for index, (name, count) in enumerate(merged.items()))
+
+
+def _rows(path: str | None) -> list[list[str]]:
+    if not path or not os.path.isfile(path):
+        return []
+    with open(path) as file:
+        return [line.split() for line in file if line.strip()]

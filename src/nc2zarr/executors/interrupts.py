@@ -1,0 +1,46 @@
+"""Signals that must not leave jobs behind in a queue."""
+
+import signal
+import threading
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+from types import FrameType
+
+
+@contextmanager
+def _handled(
+    numbers: Iterable[int], handler: Callable[[int, FrameType | None], None]
+) -> Iterator[None]:
+    if threading.current_thread() is not threading.main_thread():
+        yield
+        return
+    previous = {number: signal.signal(number, handler) for number in numbers}
+    try:
+        yield
+    finally:
+        for number, restored in previous.items():
+            signal.signal(number, restored)
+
+
+@contextmanager
+def unwinding() -> Iterator[None]:
+    """Have SIGTERM and a closed terminal run clean-up code, unless someone has seen to that."""
+
+    def leave(number: int, frame: FrameType | None) -> None:
+        raise SystemExit(128 + number)
+
+    fatal = (signal.SIGTERM, signal.SIGHUP)
+    with _handled([n for n in fatal if signal.getsignal(n) == signal.SIG_DFL], leave):
+        yield
+
+
+@contextmanager
+def uninterrupted() -> Iterator[None]:
+    """Hold signals back until the block ends."""
+    held: list[int] = []
+    try:
+        with _handled((signal.SIGINT, signal.SIGTERM, signal.SIGHUP), lambda n, _: held.append(n)):
+            yield
+    finally:
+        if held:
+            signal.raise_signal(held[0])

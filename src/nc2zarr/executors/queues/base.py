@@ -1,0 +1,125 @@
+"""What a job asks for, and what differs between batch systems."""
+
+import math
+import shutil
+import subprocess
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import ClassVar
+
+from nc2zarr.model.sizes import MIB
+
+
+@dataclass(frozen=True)
+class Shape:
+    """The cores of one job. With `per_node` None they may lie anywhere, as far apart as can be."""
+
+    workers: int
+    per_node: int | None
+
+    @property
+    def one_node(self) -> bool:
+        return self.per_node is not None and self.workers <= self.per_node
+
+    @property
+    def width(self) -> int:
+        return min(self.per_node or 1, self.workers)
+
+    @property
+    def nodes(self) -> int:
+        return math.ceil(self.workers / self.width)
+
+
+@dataclass(frozen=True)
+class Needs:
+    """`memory` is for each worker. `chosen` holds the options that the user wrote."""
+
+    shape: Shape
+    memory: int
+    memory_given: bool
+    exclusive: bool
+    whole_nodes: bool
+    chosen: tuple[str, ...]
+
+    @property
+    def node_mib(self) -> int:
+        return math.ceil(self.memory * self.shape.width / MIB)
+
+
+@dataclass(frozen=True)
+class Status:
+    """A job that is still in the queue. `reason` is the batch system's word on why it waits."""
+
+    running: bool
+    reason: str = ""
+
+
+class Dialect(ABC):
+    """One batch system. dask-jobqueue writes the usual directives; this supplies the rest."""
+
+    name: ClassVar[str]
+    title: ClassVar[str]
+    prefix: ClassVar[str]
+    job_class: ClassVar[str]
+    """The class in `dask_jobqueue.<name>`."""
+    account_keyword: ClassVar[str]
+    submit: ClassVar[str]
+    cancel: ClassVar[str]
+    job_id: ClassVar[str]
+    """A pattern for the output of `submit`, with the id as its first group."""
+    job_id_filter: ClassVar[str]
+    """A shell command that does the same."""
+    job_variable: ClassVar[str]
+    index_variable: ClassVar[str]
+    sizing: ClassVar[tuple[str, ...]]
+    """How dask-jobqueue's own lines for cores and memory begin."""
+
+    def installed(self) -> bool:
+        return shutil.which(self.submit) is not None
+
+    @abstractmethod
+    def configured(self) -> bool:
+        """Whether this machine belongs to such a cluster, beyond having its commands."""
+
+    def node_cores(self, queue: str | None) -> int | None:
+        """The cores of the smallest node, if the batch system will say."""
+        return None
+
+    def clock(self, seconds: int) -> str:
+        return f"{seconds // 3600:02}:{seconds // 60 % 60:02}:{seconds % 60:02}"
+
+    @abstractmethod
+    def size(self, needs: Needs) -> list[str] | None:
+        """Directives that take the place of `sizing`, or None where dask-jobqueue's are right."""
+
+    @abstractmethod
+    def extras(self, needs: Needs) -> list[str]:
+        """Directives that every job needs and dask-jobqueue leaves out."""
+
+    @abstractmethod
+    def identity(self, name: str, log: str | None, array: int | None) -> list[str]:
+        """Directives for the job's name, its one log file and its array indices, from 1."""
+
+    @abstractmethod
+    def after(self, job: str, *, success: bool, array: bool) -> list[str]:
+        """Arguments for `submit` that hold a job until another has succeeded, or just ended."""
+
+    @abstractmethod
+    def statuses(self, jobs: Sequence[str]) -> dict[str, Status] | None:
+        """Those of the jobs that have not ended, or None if the batch system gave no answer."""
+
+
+def ask(*command: str) -> subprocess.CompletedProcess[str] | None:
+    """Run a query. A busy or missing batch system is no reason to stop a conversion."""
+    try:
+        return subprocess.run(
+            command,
+            stdin=subprocess.DEVNULL,
+            capture_output=True,
+            text=True,
+            errors="replace",
+            timeout=20,
+        )
+    except (OSError, subprocess.TimeoutExpired):
+        return None

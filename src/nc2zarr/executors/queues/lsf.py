@@ -1,0 +1,72 @@
+"""IBM Spectrum LSF."""
+
+import math
+import os
+import re
+from collections.abc import Sequence
+
+from nc2zarr.executors.queues.base import Dialect, Needs, Status, ask
+from nc2zarr.model.sizes import MIB
+
+
+class Lsf(Dialect):
+    name = "lsf"
+    title = "LSF"
+    prefix = "#BSUB"
+    job_class = "LSFJob"
+    account_keyword = "project"
+    submit = "bsub"
+    cancel = "bkill"
+    job_id = r"Job <(\d+)>"
+    job_id_filter = r"sed -n 's/^Job <\([0-9]*\)>.*/\1/p'"
+    job_variable = "LSB_JOBID"
+    index_variable = "LSB_JOBINDEX"
+    sizing = ("-n ", '-R "span[hosts=1]"', "-M ")
+
+    def configured(self) -> bool:
+        return "LSF_ENVDIR" in os.environ
+
+    def clock(self, seconds: int) -> str:
+        # -W takes [hour:]minute, and no seconds.
+        hours, minutes = divmod(math.ceil(seconds / 60), 60)
+        return f"{hours}:{minutes:02}"
+
+    def size(self, needs: Needs) -> list[str] | None:
+        from dask import config
+        from dask_jobqueue.lsf import lsf_detect_units, lsf_format_bytes_ceil
+
+        shape = needs.shape
+        if needs.whole_nodes:
+            return [f"-nnodes {shape.nodes}"]
+        if shape.one_node:
+            return None
+        units = config.get("jobqueue.lsf.lsf-units") or lsf_detect_units()
+        memory = lsf_format_bytes_ceil(needs.node_mib * MIB, units)
+        return [f"-n {shape.workers}", f'-R "span[ptile={shape.width}]"', f"-M {memory}"]
+
+    def extras(self, needs: Needs) -> list[str]:
+        return ["-x"] if needs.exclusive and not needs.whole_nodes else []
+
+    def identity(self, name: str, log: str | None, array: int | None) -> list[str]:
+        # With -o alone, standard error goes to the same file.
+        if array:
+            return [f'-J "{name}[1-{array}]"', f"-o {log or name + '-%J-%I.log'}"]
+        return [f"-J {name}", f"-o {log or name + '-%J.log'}"]
+
+    def after(self, job: str, *, success: bool, array: bool) -> list[str]:
+        if success:
+            return ["-w", f"done({job})", "-ti"]
+        return ["-w", f"numended({job},*)" if array else f"ended({job})"]
+
+    def statuses(self, jobs: Sequence[str]) -> dict[str, Status] | None:
+        answer = ask("bjobs", "-w", *jobs)
+        if answer is None:
+            return None
+        rows = re.findall(r"(?m)^(\d+)\s+\S+\s+([A-Z]+)\s", answer.stdout)
+        if not rows and "not found" not in answer.stdout + answer.stderr:
+            return None
+        return {
+            job: Status(state not in ("PEND", "PSUSP"))
+            for job, state in rows
+            if state not in ("DONE", "EXIT")
+        }

@@ -1,0 +1,242 @@
+"""A queue as the user has set it up: flags first, then the `[site]` preset, then jobqueue.yaml."""
+
+import importlib
+import math
+import os
+import re
+import subprocess
+from collections.abc import Sequence
+from functools import cached_property
+from typing import Any
+
+from nc2zarr import machine
+from nc2zarr.errors import Nc2zarrError, RefusedError
+from nc2zarr.executors.queues.base import Dialect, Needs, Shape
+from nc2zarr.executors.queues.shell import quote
+from nc2zarr.executors.queues.slurm import asks_for_memory
+from nc2zarr.model.sizes import GIB, MIB
+from nc2zarr.options.cluster import Cluster
+from nc2zarr.options.running import Resources
+
+DEFAULT_WALLTIME = 3600
+DEFAULT_WORKER_MEMORY = 2 * GIB
+_GUESSED_CORES = 16
+"""When nothing says how large a node is: a job too wide for every node would wait for ever."""
+
+
+def jobqueue_setting(system: str, key: str) -> Any:
+    """Return a value of the user's own Dask configuration, and never dask-jobqueue's default."""
+    from dask import config
+
+    return config.get(f"jobqueue.{system}.{key}", None, config=config.collect())
+
+
+def buffer_budget(worker_memory: int) -> int:
+    """How much of a worker's memory can hold data, beside the interpreter and its libraries."""
+    return max(worker_memory * 3 // 4 - 256 * MIB, worker_memory // 4)
+
+
+class Queue:
+    def __init__(
+        self, dialect: Dialect, cluster: Cluster, resources: Resources, fs: str | None = None
+    ) -> None:
+        self.dialect = dialect
+        self.cluster = cluster.with_site_defaults()
+        self._resources = resources
+        self._fs = fs
+
+    def setting(self, key: str) -> Any:
+        from dask import config
+
+        return config.get(key, None, config=self._settings)
+
+    @cached_property
+    def _settings(self) -> dict[str, Any]:
+        from dask import config
+
+        importlib.import_module("dask_jobqueue")  # Its defaults are added on import.
+        return dict(config.get(f"jobqueue.{self.dialect.name}"))
+
+    @cached_property
+    def per_node(self) -> int:
+        """How many workers fill a node."""
+        site = self.cluster.site
+        cores = site.cores_per_node
+        if not cores and (self.dialect.name != "sge" or not self._wanted_per_node):
+            cores = self.dialect.node_cores(self.cluster.queue or self.setting("queue"))
+        wanted = self._wanted_per_node or cores or min(machine.usable_cores(), _GUESSED_CORES)
+        if site.memory_per_node and (memory := self._given_memory):
+            wanted = min(wanted, max(1, site.memory_per_node // memory))
+        return min(wanted, cores or wanted)
+
+    @property
+    def _wanted_per_node(self) -> int | None:
+        given = self.cluster.workers_per_node or self.setting("cores")
+        return int(given) if given else None
+
+    @property
+    def workers(self) -> int:
+        return self._resources.workers or self.per_node
+
+    @property
+    def _given_memory(self) -> int | None:
+        from dask.utils import parse_bytes
+
+        if self.cluster.worker_memory:
+            return self.cluster.worker_memory
+        if budget := self._resources.max_memory:
+            return (budget + 256 * MIB) * 4 // 3 + 1
+        if self.setting("memory") and self.setting("cores"):
+            return int(parse_bytes(self.setting("memory"))) // int(self.setting("cores"))
+        return None
+
+    @property
+    def worker_memory(self) -> int:
+        site = self.cluster.site
+        share = site.memory_per_node and site.memory_per_node // self.per_node
+        return self._given_memory or share or DEFAULT_WORKER_MEMORY
+
+    def one_job(self) -> Shape:
+        """Place every worker in a single job."""
+        if self.cluster.placement == "scatter" and not self.cluster.workers_per_node:
+            return Shape(self.workers, None if self.workers > 1 else 1)
+        nodes = math.ceil(self.workers / self.per_node)
+        return Shape(self.workers, math.ceil(self.workers / nodes))
+
+    def needs_launcher(self, shape: Shape) -> bool:
+        """Whether a job has workers elsewhere than on the node where its script runs."""
+        return not shape.one_node or self.cluster.site.launcher == "jsrun"
+
+    def jobs(self) -> list[Shape]:
+        """Place the workers in jobs of one node, which start sooner than a large one.
+
+        Only a single job can keep its workers apart, so that is how they are scattered.
+        """
+        if self.cluster.placement == "scatter":
+            return [self.one_job()]
+        full, rest = divmod(self.workers, self.per_node)
+        return [Shape(count, count) for count in [self.per_node] * full + [rest] if count]
+
+    def script(
+        self,
+        name: str,
+        shape: Shape,
+        body: str,
+        *,
+        log: str | None = None,
+        array: int | None = None,
+    ) -> str:
+        """Write a job script that runs the prologue and then `body`, in the current folder."""
+        prologue = [*(self.setting("job-script-prologue") or ()), *self.cluster.prologue]
+        lines = [
+            self.setting("shebang"),
+            *(f"{self.dialect.prefix} {line}" for line in self._header(name, shape, log, array)),
+            "",
+            f"cd {quote(os.getcwd())} || exit 1",
+            *filter(None, prologue),
+            body,
+        ]
+        return "\n".join(lines) + "\n"
+
+    def _header(self, name: str, shape: Shape, log: str | None, array: int | None) -> list[str]:
+        cluster, dialect = self.cluster, self.dialect
+        chosen = (
+            *(self.setting("job-extra-directives") or self.setting("job-extra") or ()),
+            *cluster.site.fs_job_option.get(self._fs or "", ()),
+            *cluster.job_option,
+        )
+        given = self._given_memory is not None
+        whole_nodes = cluster.site.whole_nodes
+        needs = Needs(shape, self.worker_memory, given, cluster.exclusive, whole_nodes, chosen)
+        size = dialect.size(needs)
+        replaced = ["-J ", "-N ", "-o ", "-e ", *(dialect.sizing if size is not None else ())]
+        replaced += ["--mem="] if asks_for_memory(chosen) else []
+        usual = [line for line in self._usual(needs) if not line.startswith(tuple(replaced))]
+        skipped = self.setting("job-directives-skip") or ()
+        ours = [
+            line
+            for line in (*(size or ()), *dialect.extras(needs))
+            if not any(part in line for part in skipped)
+        ]
+        return [*dialect.identity(name, log, array), *usual, *ours, *chosen]
+
+    def _usual(self, needs: Needs) -> list[str]:
+        """Have dask-jobqueue write its directives, as it would for the user's own clusters."""
+        cluster, dialect = self.cluster, self.dialect
+        walltime = None
+        if cluster.walltime or not jobqueue_setting(dialect.name, "walltime"):
+            walltime = dialect.clock(cluster.walltime or DEFAULT_WALLTIME)
+        module = importlib.import_module(f"dask_jobqueue.{dialect.name}")
+        job = getattr(module, dialect.job_class)(
+            cores=needs.shape.width,
+            processes=1,
+            memory=needs.node_mib * MIB,
+            queue=cluster.queue,
+            walltime=walltime,
+            job_extra_directives=[],
+            **{dialect.account_keyword: cluster.account},
+        )
+        return [line.removeprefix(dialect.prefix).strip() for line in job.job_header.splitlines()]
+
+    def submit(self, script: str, arguments: Sequence[str] = (), folder: str | None = None) -> str:
+        """Submit a script from `folder`, where its log will be, and return the job's id."""
+        dialect = self.dialect
+        self.require_commands()
+        # In its own session, Ctrl-C can't stop it between queueing the job and printing the id.
+        done = subprocess.run(
+            [dialect.submit, *arguments],
+            input=os.fsencode(script),
+            capture_output=True,
+            cwd=folder,
+            env=_submitting_environment(folder),
+            start_new_session=True,
+        )
+        output, errors = (text.decode(errors="replace") for text in (done.stdout, done.stderr))
+        if done.returncode == 0 and (match := re.search(dialect.job_id, output)):
+            return match[1]
+        raise Nc2zarrError(
+            f"{dialect.title} did not take the job. {dialect.submit} said:\n"
+            f"{(errors + output).strip() or f'nothing, and exited with {done.returncode}'}\n"
+            "Check --queue, --account, --walltime, --worker-memory and --job-option."
+        )
+
+    def require_commands(self) -> None:
+        if not self.dialect.installed():
+            raise RefusedError(
+                f"There is no {self.dialect.submit} on the PATH, so no {self.dialect.title} job "
+                "can be submitted. Run this on a login node, or use --executor threads."
+            )
+
+    def cancel(self, jobs: Sequence[str]) -> str | None:
+        """Cancel jobs, some of which may have ended. Return the complaint, if any survive."""
+        if not jobs:
+            return None
+        try:
+            done = subprocess.run(
+                [self.dialect.cancel, *jobs],
+                capture_output=True,
+                text=True,
+                errors="replace",
+                timeout=60,
+                start_new_session=True,
+            )
+        except (OSError, subprocess.TimeoutExpired) as error:
+            return str(error)
+        if done.returncode and self.dialect.statuses(jobs) != {}:
+            complaint = (done.stderr + done.stdout).strip()
+            ended = re.compile("finished|Unknown Job|does not exist|Invalid job id|No matching job")
+            if not all(map(ended.search, complaint.splitlines() or [""])):
+                return complaint or f"{self.dialect.cancel} failed"
+        return None
+
+
+def _submitting_environment(folder: str | None) -> dict[str, str]:
+    """Keep the description of a job that we are in from reaching the job that we submit."""
+    kept = ("SLURM_CONF", "SLURM_CONF_SERVER", "SLURM_CLUSTERS", "SLURM_JWT")
+    inside = "SLURM_JOB_ID" in os.environ
+    environment = {
+        name: value
+        for name, value in os.environ.items()
+        if not (inside and name.startswith("SLURM_") and name not in kept)
+    }
+    return environment | ({"PWD": folder} if folder else {})

@@ -1,0 +1,81 @@
+"""Slurm."""
+
+import os
+import re
+from collections.abc import Sequence
+
+from nc2zarr.executors.queues.base import Dialect, Needs, Status, ask
+
+
+class Slurm(Dialect):
+    name = "slurm"
+    title = "Slurm"
+    prefix = "#SBATCH"
+    job_class = "SLURMJob"
+    account_keyword = "account"
+    submit = "sbatch"
+    cancel = "scancel"
+    job_id = r"(?m)^(?:Submitted batch job )?(\d+)(?:;\S+| on cluster \S+)?\s*$"
+    job_id_filter = r"sed -n 's/^Submitted batch job \([0-9]*\).*/\1/p'"
+    job_variable = "SLURM_JOB_ID"
+    index_variable = "SLURM_ARRAY_TASK_ID"
+    sizing = ("-n ", "--cpus-per-task=", "--mem=")
+
+    def configured(self) -> bool:
+        files = ("/etc/slurm/slurm.conf", "/etc/slurm-llnl/slurm.conf", "/run/slurm/conf")
+        return "SLURM_CONF" in os.environ or any(map(os.path.exists, files))
+
+    def node_cores(self, queue: str | None) -> int | None:
+        answer = ask("sinfo", "--noheader", "--exact", "--format=%P %c")
+        rows = re.findall(r"(?m)^(\S+?)(\*?) (\d+)", answer.stdout if answer else "")
+        wanted = queue.split(",") if queue else []
+        cores = [int(n) for name, default, n in rows if (name in wanted if queue else default)]
+        return min(cores, default=None)
+
+    def size(self, needs: Needs) -> list[str] | None:
+        shape = needs.shape
+        if needs.whole_nodes:
+            return [f"--nodes={shape.nodes}"]
+        if shape.one_node:
+            return None
+        if shape.per_node is None:
+            return [
+                f"--nodes=1-{shape.workers}",
+                f"--ntasks={shape.workers}",
+                "--spread-job",
+                *self._memory(needs, f"--mem-per-cpu={needs.node_mib}M"),
+            ]
+        return [
+            f"--nodes={shape.nodes}",
+            f"--ntasks-per-node={shape.width}",
+            *self._memory(needs, f"--mem={needs.node_mib}M"),
+        ]
+
+    def _memory(self, needs: Needs, directive: str) -> list[str]:
+        return [] if asks_for_memory(needs.chosen) else [directive]
+
+    def extras(self, needs: Needs) -> list[str]:
+        return ["--exclusive"] if needs.exclusive else []
+
+    def identity(self, name: str, log: str | None, array: int | None) -> list[str]:
+        log = log or f"{name}-{'%A-%a' if array else '%j'}.log"
+        return [f"--job-name={name}", f"--output={log}", *([f"--array=1-{array}"] if array else [])]
+
+    def after(self, job: str, *, success: bool, array: bool) -> list[str]:
+        condition = "afterok" if success else "afterany"
+        return [f"--dependency={condition}:{job}", "--kill-on-invalid-dep=yes"]
+
+    def statuses(self, jobs: Sequence[str]) -> dict[str, Status] | None:
+        answer = ask("squeue", "--noheader", "--format=%i %T %r", f"--jobs={','.join(jobs)}")
+        if answer is None or (answer.returncode and "Invalid job id" not in answer.stderr):
+            return None
+        rows = re.findall(r"(?m)^\s*(\d+) (\S+) (.*)$", answer.stdout)
+        return {
+            job: Status(state != "PENDING", "" if reason == "None" else reason)
+            for job, state, reason in rows
+        }
+
+
+def asks_for_memory(options: Sequence[str]) -> bool:
+    """sbatch refuses a job that asks for memory in two ways."""
+    return any(re.search(r"--mem(-per-[cg]pu)?[= ]", option) for option in options)

@@ -1,0 +1,169 @@
+import os
+import subprocess
+
+import dask
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from support.needs import ROOT
+
+from nc2zarr.errors import RefusedError
+from nc2zarr.executors.queues.dialects import DIALECTS
+from nc2zarr.executors.queues.queue import Queue
+from nc2zarr.executors.queues.shell import quote
+from nc2zarr.options.cluster import Cluster
+from nc2zarr.options.declare import build
+from nc2zarr.options.running import Resources
+
+EVERYTHING = {
+    "queue": "q",
+    "account": "a",
+    "walltime": "90min",
+    "workers_per_node": 4,
+    "worker_memory": "1GiB",
+    "exclusive": True,
+}
+
+
+def queue(system, workers, fs=None, **options):
+    options.setdefault("site", {"cores-per-node": 32})
+    return Queue(DIALECTS[system], build(Cluster, options), Resources(workers), fs)
+
+
+def header(found):
+    script = found.script("job", found.one_job(), "true", log="log")
+    prefix = found.dialect.prefix + " "
+    return ", ".join(s.removeprefix(prefix) for s in script.splitlines() if s.startswith(prefix))
+
+
+@pytest.mark.parametrize(
+    ("system", "workers", "expected"),
+    [
+        (
+            "slurm",
+            4,
+            "--job-name=job, --output=log, -p q, -A a, -n 1, --cpus-per-task=4, --mem=4G, "
+            "-t 01:30:00, --exclusive",
+        ),
+        (
+            "slurm",
+            8,
+            "--job-name=job, --output=log, -p q, -A a, -t 01:30:00, --nodes=2, "
+            "--ntasks-per-node=4, --mem=4096M, --exclusive",
+        ),
+        (
+            "lsf",
+            4,
+            '-J job, -o log, -q q, -P "a", -n 4, -R "span[hosts=1]", -M 4294968, -W 1:30, -x',
+        ),
+        (
+            "lsf",
+            8,
+            '-J job, -o log, -q q, -P "a", -W 1:30, -n 8, -R "span[ptile=4]", -M 4294968, -x',
+        ),
+        (
+            "pbs",
+            8,
+            "-N job, -j oe, -o log, -q q, -A a, -l walltime=01:30:00, "
+            "-l select=2:ncpus=4:mpiprocs=4:mem=4096mb, -S /bin/bash, -V, -l place=scatter:excl",
+        ),
+        (
+            "sge",
+            4,
+            "-N job, -o log, -q q, -P a, -l h_rt=01:30:00, -cwd, -j y, -pe smp 4, "
+            "-l mem_free=1024M, -S /bin/bash, -V, -l exclusive=true",
+        ),
+    ],
+)
+def test_each_flag_becomes_its_directive(system, workers, expected):
+    assert header(queue(system, workers, **EVERYTHING)) == expected
+
+
+@pytest.mark.parametrize(("fs", "flag"), [("nvme", "nvme"), ("gpfs", "maximizegpfs")])
+def test_the_summit_preset_asks_for_whole_nodes_and_the_file_system(fs, flag):
+    found = queue("lsf", 84, fs, site=ROOT / "examples/sites/summit.toml", account="ABC123")
+    assert header(found) == (
+        f'-J job, -o log, -q batch, -P "ABC123", -W 2:00, -nnodes 2, -alloc_flags {flag}'
+    )
+
+
+def test_the_andes_preset_yields_to_flags():
+    found = queue("slurm", 40, site=ROOT / "examples/sites/andes.toml", walltime="0:30")
+    assert header(found).endswith("-p batch, -t 00:30:00, --nodes=2, --mem=0")
+
+
+def test_workers_fill_nodes_and_never_exceed_their_cores():
+    sizes = [shape.workers for shape in queue("slurm", 70, workers_per_node=64).jobs()]
+    assert sizes == [32, 32, 6]
+
+
+def test_a_nodes_memory_limits_its_workers():
+    site = {"cores-per-node": 32, "memory-per-node": "64GiB"}
+    assert queue("slurm", 70, site=site, worker_memory="16GiB").per_node == 4
+
+
+def test_scattered_workers_share_one_job_that_spreads_them():
+    found = queue("slurm", 6, placement="scatter")
+    assert len(found.jobs()) == 1
+    assert "--nodes=1-6, --ntasks=6, --spread-job" in header(found)
+
+
+def test_the_users_own_request_replaces_ours():
+    assert "--mem=" not in header(queue("slurm", 4, job_option="--mem-per-cpu=1G"))
+    assert header(queue("pbs", 4, job_option="-l select=1:ncpus=4:model=x")).count("select") == 1
+    assert "smp" not in header(queue("sge", 4, job_option="-pe threads 4"))
+
+
+def test_jobqueue_yaml_is_honoured_below_flags(monkeypatch):
+    monkeypatch.setenv("DASK_JOBQUEUE__SLURM__WALLTIME", "'04:00:00'")
+    own = {
+        "cores": 6,
+        "memory": "18GiB",
+        "queue": "theirs",
+        "account": "theirs",
+        "walltime": "04:00:00",
+        "job-extra-directives": ["--qos=low"],
+        "job-directives-skip": ["--cpus-per-task"],
+        "job-script-prologue": ["module load first"],
+    }
+    with dask.config.set({f"jobqueue.slurm.{key}": value for key, value in own.items()}):
+        found = queue("slurm", None, account="mine", prologue="module load second")
+        assert header(found).endswith("-p theirs, -A mine, -n 1, --mem=18G, -t 04:00:00, --qos=low")
+        assert "load first\nmodule load second\n" in found.script("j", found.one_job(), "true")
+
+
+@pytest.mark.parametrize(
+    ("text", "seconds"),
+    [("2h", 7200), ("45", 2700), ("1:30", 5400), ("00:00:20", 20), ("2-01:00:00", 176_400)],
+)
+def test_wall_times_are_read_as_people_write_them(text, seconds):
+    assert build(Cluster, {"walltime": text}).walltime == seconds
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"walltime": "soon"}, "not a wall time"),
+        ({"walltime": "0"}, "not a wall time"),
+        ({"queue": "a\ndate"}, "not a name"),
+        ({"account": "$(date)"}, "not a name"),
+        ({"job_option": "--qos=a\ndate"}, "not one line"),
+        ({"site": {"cores_per_nod": 4}}, "Did you mean 'cores_per_node'"),
+        ({"site": {"launcher": "ssh"}}, r"\[site\] launcher"),
+        ({"site": "missing.toml"}, r"Can't read missing\.toml"),
+        ({"scheduler": "s.json", "executor": "slurm"}, "contradict"),
+    ],
+)
+def test_bad_options_are_refused(options, message):
+    with pytest.raises(RefusedError, match=message):
+        build(Cluster, options)
+
+
+@settings(max_examples=15, derandomize=True, deadline=None, database=None)
+@given(st.lists(st.binary(max_size=12).filter(lambda b: 0 not in b), min_size=20, max_size=20))
+def test_any_bytes_survive_bash_on_one_line(words):
+    words += [b"a b", b"it's", b"$HOME `x`", b"a\n#BSUB -q b", b"\\x41'\x01f"]
+    line = " ".join(quote(os.fsdecode(word)) for word in words)
+    assert len(line.splitlines()) == 1
+    printed = subprocess.check_output(["bash", "-c", f"printf '%s\\0' {line}"])
+    assert printed.split(b"\0")[:-1] == words
