@@ -16,7 +16,7 @@ from nc2zarr.workflows.fill import fill, inherit
 from nc2zarr.workflows.finish import commit_work, verify_written
 from nc2zarr.workflows.report import Report, timing_step
 from nc2zarr.workflows.runner import Runner, spans_network
-from nc2zarr.workflows.staging import choose_staging
+from nc2zarr.workflows.staging import check_reach, choose_staging
 from nc2zarr.workflows.work import Key, Work
 
 
@@ -40,7 +40,7 @@ def write_store(
     with begin(Order(storage, prepare, request, listen, update, client), report) as work:
         if work:
             with running(work, executor, client) as runner:
-                write_regions(work, runner, work.regions, client)
+                write_regions(work, runner, work.regions)
                 with timing_step(report, "verify"):
                     verify_written(work, runner)
             conclude(work, runner)
@@ -54,6 +54,7 @@ def running(work: Work, executor: Executor | None = None, client: Any = None) ->
     inputs = [file.name for file in job.sources]
     with ExitStack() as stack:
         with timing_step(work.report, "start"):
+            check_reach(work.storage, request, client)
             resources = planned_resources(request.cluster, request.resources, client=client)
             shared = [
                 *inputs,
@@ -75,8 +76,8 @@ def running(work: Work, executor: Executor | None = None, client: Any = None) ->
         yield Runner(executor, work.listen, memory, is_remote, bool(request.writing.profile))
 
 
-def write_regions(work: Work, runner: Runner, regions: Sequence[Key], client: Any = None) -> None:
-    target = choose_staging(work.job.target(work.storage), work.request, work.listen, client=client)
+def write_regions(work: Work, runner: Runner, regions: Sequence[Key]) -> None:
+    target = choose_staging(work.job.target(work.storage), work.request, work.listen)
     with timing_step(work.report, "write"):
         inherit(work, runner, regions)
         fill(work, runner, regions, target)

@@ -1,0 +1,42 @@
+"""Decide what `--fs nvme` means for a destination: stage, write directly, or refuse."""
+
+from typing import Any, cast
+
+from nc2zarr import machine
+from nc2zarr.errors import RefusedError
+from nc2zarr.executors.choose import spans_nodes
+from nc2zarr.model.events import Listener, Notice
+from nc2zarr.options.request import Request
+from nc2zarr.storage.base import Storage
+
+
+def choose_staging(storage: Storage, request: Request, listen: Listener) -> Storage:
+    """Return the storage for copy tasks to write to. They must `settle` what they write."""
+    if request.layout.fs != "nvme":
+        return storage
+    if _is_node_local(storage):
+        listen(Notice(f"{storage} is on this node's own disk, so it is written directly."))
+        return storage
+    from nc2zarr.storage.staged import StagedStorage, Staging
+
+    scratch = request.resources.scratch or request.cluster.site.scratch
+    listen(Notice(f"Staging through {scratch or 'node-local flash'}, and draining to {storage}."))
+    return cast(Storage, StagedStorage(storage, Staging(scratch, machine.is_shared)))
+
+
+def _is_node_local(storage: Storage) -> bool:
+    return storage.path is not None and not machine.is_shared(storage.path)
+
+
+def check_reach(storage: Storage, request: Request, client: Any = None) -> None:
+    """Refuse one node's flash as the destination of several, before any of them is started.
+
+    Workers that may or may not be on this node are checked as they arrive.
+    """
+    if request.layout.fs != "nvme" or not _is_node_local(storage):
+        return
+    if spans_nodes(request.cluster, request.resources, client=client):
+        raise RefusedError(
+            f"{storage} is on this node's own disk, but the workers are on several nodes. "
+            "Put the output on a shared file system: --fs nvme then stages through each node."
+        )
