@@ -1,6 +1,7 @@
 """Run the command as a user would."""
 
 import json
+import os
 import subprocess
 import sys
 
@@ -31,3 +32,17 @@ def spawn(*arguments, **popen):
     """Start a real process, with its output piped as text."""
     pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
     return subprocess.Popen([*COMMAND, *map(str, arguments)], **(pipes | popen))
+
+
+def shell(script):
+    """Run lines of bash that call this Python's nc2zarr, and return their stdout."""
+    path = f"{os.path.dirname(sys.executable)}{os.pathsep}{os.environ['PATH']}"
+    done = subprocess.run(
+        ["bash", "-e", "-o", "pipefail", "-c", script],
+        capture_output=True,
+        text=True,
+        stdin=subprocess.DEVNULL,
+        env=os.environ | {"PATH": path},
+    )
+    assert done.returncode == 0, f"exit {done.returncode}\n{script}\n{done.stdout}\n{done.stderr}"
+    return done.stdout

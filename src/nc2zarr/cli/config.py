@@ -1,6 +1,6 @@
 """`nc2zarr.toml`: any option, under its flag's name."""
 
-import codecs
+import json
 import os
 import tomllib
 from typing import Any
@@ -13,32 +13,57 @@ DEFAULT_FILE = "nc2zarr.toml"
 _MOST_BYTES = 16 << 20
 
 
-def read_config(path: str | None) -> dict[str, Any]:
-    """Return the settings in a file, or in `nc2zarr.toml` if the current folder has one."""
-    if path is None and not os.path.isfile(DEFAULT_FILE):
-        return {}
-    path = path or DEFAULT_FILE
+def find_config(given: str | None) -> str | None:
+    """Return the settings file that holds for this run, if there is one."""
+    at_hand = DEFAULT_FILE if os.path.isfile(DEFAULT_FILE) else None
+    return given or os.environ.get("NC2ZARR_CONFIG") or at_hand
+
+
+def read_config(path: str) -> dict[str, Any]:
+    """Return a file's settings by the names of their options."""
+    document = _parse(path)
+    settings = {key.replace("-", "_"): _with_home(value) for key, value in document.items()}
+    if len(settings) < len(document):
+        raise RefusedError(f"{path} sets an option twice, with '-' and with '_'. Keep one.")
+    if isinstance(settings.get("variables"), dict):
+        raise RefusedError(
+            f"{path}: `variables` lists the variables to take. "
+            "One variable's own settings go under [variable.NAME]."
+        )
+    known = _known_keys()
+    for key, value in document.items():
+        if key.replace("_", "-") not in known:
+            hint = did_you_mean(key, known)
+            if isinstance(value, dict) and any(name.replace("_", "-") in known for name in value):
+                hint = f"Options stand at the top of the file, under no heading. {hint}"
+            raise RefusedError(f"{path}: there is no option '{key}'. {hint}")
+    return settings
+
+
+def _parse(path: str) -> dict[str, Any]:
     try:
         with open(path, "rb") as file:
             data = file.read(_MOST_BYTES + 1)
         if len(data) > _MOST_BYTES:
             raise RefusedError(f"{path} is over 16 MiB, so it is not a settings file.")
-        is_wide = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-        text = data.decode("utf-16" if is_wide else "utf-8-sig")
-        document = tomllib.loads(text.replace("\r\n", "\n").replace("\r", "\n"))
+        # JSON's rule for telling the Unicode encodings apart fits any text.
+        text = data.decode(json.detect_encoding(data))
+        return tomllib.loads(text.replace("\r\n", "\n").replace("\r", "\n"))
     except OSError as error:
         raise RefusedError(f"{path} can't be read: {error.strerror}. Check --config.") from None
     except UnicodeDecodeError:
         raise RefusedError(f"{path} is not UTF-8 text. Save it as UTF-8.") from None
-    except (tomllib.TOMLDecodeError, RecursionError) as error:
-        raise RefusedError(f"{path} is not valid TOML: {error}. Correct that line.") from None
-    settings = {key.replace("-", "_"): value for key, value in document.items()}
-    if len(settings) < len(document):
-        raise RefusedError(f"{path} sets an option twice, with '-' and with '_'. Keep one.")
-    known = _known_keys()
-    for key in sorted(settings.keys() - known):
-        raise RefusedError(f"{path}: there is no option '{key}'. {did_you_mean(key, known)}")
-    return settings
+    except (ValueError, RecursionError) as error:
+        is_yaml = path.lower().endswith((".yml", ".yaml"))
+        way_out = "YAML is not read: see docs/migration.md." if is_yaml else "Correct that line."
+        raise RefusedError(f"{path} is not valid TOML: {error}. {way_out}") from None
+
+
+def _with_home(value: object) -> object:
+    """Expand a leading `~/`, as the shell would have done for a flag."""
+    if isinstance(value, list):
+        return [_with_home(item) if isinstance(item, str) else item for item in value]
+    return os.path.expanduser(value) if isinstance(value, str) and value[:2] == "~/" else value
 
 
 def setting_name(param: click.Parameter) -> str:
@@ -51,4 +76,4 @@ def _known_keys() -> set[str]:
 
     params = (param for name in COMMANDS for param in load_command(name).params)
     keys = {setting_name(param) for param in params if isinstance(param, click.Option)}
-    return (keys | {"inputs", "output"}) - {"config"}
+    return {key.replace("_", "-") for key in keys | {"inputs", "output"}} - {"config"}

@@ -5,16 +5,16 @@ import inspect
 import os
 import signal
 import threading
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from typing import Any, NoReturn
 
 import click
 from click.core import ParameterSource
 
-from nc2zarr.cli.config import read_config, setting_name
+from nc2zarr.cli.config import find_config, read_config, setting_name
 from nc2zarr.cli.terminal import Terminal
 from nc2zarr.errors import Nc2zarrError, RefusedError
-from nc2zarr.options.declare import OneOf, Option, build, declared_options, flag_name, switch, texts
+from nc2zarr.options.declare import Option, build, declared_options, flag_name, switch, texts
 
 
 class _Terminated(KeyboardInterrupt):
@@ -25,10 +25,10 @@ class _Flag(click.Option):
     """A flag of an option group. Its text goes to the option's own parser."""
 
     def __init__(self, heading: str, name: str, declared: Option) -> None:
-        self.heading = heading
+        self.heading, self.declared = heading, declared
         spelling = flag_name(name)
         is_switch = declared.parse is switch
-        words = declared.parse.words if isinstance(declared.parse, OneOf) else None
+        words = declared.words or None
         super().__init__(
             [
                 f"{spelling}/--no-{spelling[2:]}" if is_switch else spelling,
@@ -56,7 +56,7 @@ class _Command(click.Command):
         sections: dict[str, list[tuple[str, str]]] = {}
         for param in self.get_params(ctx):
             if isinstance(param, click.Option) and (record := param.get_help_record(ctx)):
-                is_general = param.name in (*_GENERAL, "help")
+                is_general = param.name in _GENERAL or "--help" in param.opts
                 heading = getattr(param, "heading", "General" if is_general else "Options")
                 sections.setdefault(heading, []).append(record)
         for heading, records in sections.items():
@@ -75,24 +75,31 @@ _GENERAL = {
 
 
 def nc2zarr_command(
-    name: str, *groups: type[Any], examples: Sequence[str] = ()
+    name: str,
+    *groups: type[Any],
+    examples: Sequence[str] = (),
+    without: Mapping[type[Any], Collection[str]] | None = None,
 ) -> Callable[[Callable[..., int | None]], click.Command]:
     """Declare a command that is called with a `Terminal`, then each group, then its own arguments.
 
-    It may return an exit status.
+    It may return an exit status. `without` names the options of a group that it has no use for.
     """
+
+    def offered(group: type[Any]) -> list[tuple[type[Any], str, Option]]:
+        unused = (without or {}).get(group, ())
+        return [found for found in declared_options(group) if found[1] not in unused]
 
     def declare(function: Callable[..., int | None]) -> click.Command:
         flags = {
             option: _Flag((inspect.getdoc(owner) or "").splitlines()[0], option, declared)
             for group in groups
-            for owner, option, declared in declared_options(group)
+            for owner, option, declared in offered(group)
         }
 
         def call(terminal: Terminal, values: dict[str, Any]) -> int | None:
             given = {option: values.pop(option) for option in flags}
             built = [
-                build(group, {option: given[option] for _, option, _ in declared_options(group)})
+                build(group, {option: given[option] for _, option, _ in offered(group)})
                 for group in groups
             ]
             return function(terminal, *built, **values)
@@ -114,8 +121,9 @@ def _run(call: Callable[[Terminal, dict[str, Any]], int | None], values: dict[st
     terminal = Terminal(as_json=values["as_json"], quiet=values["quiet"])
     debug = values["debug"]
     try:
-        terminal.settings = read_config(values.pop("config") or os.environ.get("NC2ZARR_CONFIG"))
-        _fill_in(context, values, terminal.settings)
+        path = find_config(values.pop("config"))
+        terminal.settings = read_config(path) if path else {}
+        _fill_in(context, values, terminal.settings, path)
         terminal.as_json, terminal.quiet = values.pop("as_json"), values.pop("quiet")
         debug = values.pop("debug")
         with _unwinding_on_sigterm():
@@ -132,7 +140,9 @@ def _run(call: Callable[[Terminal, dict[str, Any]], int | None], values: dict[st
     context.exit(status or 0)
 
 
-def _fill_in(context: click.Context, values: dict[str, Any], settings: Mapping[str, Any]) -> None:
+def _fill_in(
+    context: click.Context, values: dict[str, Any], settings: Mapping[str, Any], path: str | None
+) -> None:
     """Give each flag that was left out its value from the environment, or else from the file."""
     for param in context.command.params:
         name, key = param.name or "", setting_name(param)
@@ -141,14 +151,24 @@ def _fill_in(context: click.Context, values: dict[str, Any], settings: Mapping[s
             continue
         if context.get_parameter_source(name) is ParameterSource.COMMANDLINE:
             continue
-        value = os.environ.get(f"NC2ZARR_{key.upper()}") or settings.get(key)
-        if isinstance(param, _Flag):
-            values[name] = value
-        elif value is not None:
-            spelt = texts(value)
-            values[name] = param.process_value(
-                context, spelt if param.multiple else ",".join(spelt)
-            )
+        variable = f"NC2ZARR_{key.upper()}"
+        value = os.environ.get(variable) or settings.get(key)
+        try:
+            if value is not None:
+                values[name] = _as_flag_value(context, param, value)
+            elif isinstance(param, _Flag):
+                values[name] = None
+        except (RefusedError, click.BadParameter) as error:
+            origin = variable if os.environ.get(variable) else f"{path}: {flag_name(key)[2:]}"
+            raise RefusedError(f"{origin}: {error}") from None
+
+
+def _as_flag_value(context: click.Context, param: click.Option, value: object) -> object:
+    if isinstance(param, _Flag):
+        param.declared.parse(value)  # Here, an error can still say where the value came from.
+        return value
+    spelt = texts(value)
+    return param.process_value(context, spelt if param.multiple else ",".join(spelt))
 
 
 def _explain(error: BaseException) -> tuple[str, int]:

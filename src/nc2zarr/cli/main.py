@@ -63,7 +63,8 @@ class _LazyGroup(click.Group):
             return load_command(cmd_name)
         if ctx.resilient_parsing or cmd_name.startswith("-"):
             return None
-        ctx.fail(f"There is no command {cmd_name!r}. {did_you_mean(cmd_name, COMMANDS)}")
+        hint = did_you_mean(cmd_name, COMMANDS)
+        raise click.UsageError(f"There is no command {cmd_name!r}. {hint}", ctx)
 
     def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
         for title, section in SECTIONS.items():
@@ -79,13 +80,16 @@ class _LazyGroup(click.Group):
 )
 @click.version_option(__version__, prog_name="nc2zarr")
 def cli() -> None:
-    """Convert NetCDF to Zarr: planned, fast and verified."""
+    """Convert NetCDF to Zarr: planned, fast and verified.
+
+    Any option can also come from a variable such as NC2ZARR_WORKERS, or from nc2zarr.toml.
+    """
 
 
 def main() -> None:
     # We do no linear algebra, and a BLAS thread for each core slows numpy's import.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
-    # Imports make many objects and little garbage; the default threshold scans them again and again.
+    # Imports make many objects and little garbage; the default threshold scans them repeatedly.
     gc.set_threshold(50_000, 20, 20)
     try:
         cli(prog_name="nc2zarr")

@@ -72,7 +72,7 @@ def _draw_grids(panel: Axes, variable: VariablePlan, view: View, grids: Sequence
 def _frame(panel: Axes, variable: VariablePlan, view: View) -> None:
     across, up = view
     panel.set(xlim=(0, variable.shape[across]), xlabel=printable(variable.dims[across]))
-    panel.locator_params(nbins=4, integer=True)
+    panel.locator_params("x" if up is None else "both", nbins=4, integer=True)
     if up is None:
         panel.set(ylim=(0, 1), yticks=[])
     else:

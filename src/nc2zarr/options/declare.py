@@ -20,7 +20,10 @@ Parser = Callable[[Any], Any]
 
 @dataclass(frozen=True)
 class Option:
-    """`shown` describes the default in help. A `repeatable` flag's parser gets a list."""
+    """`shown` describes the default in help. A `repeatable` flag's parser gets a list.
+
+    The shell completes `words`, or else file names.
+    """
 
     parse: Parser
     metavar: str
@@ -28,6 +31,7 @@ class Option:
     shown: str | None
     repeatable: bool
     short: str | None
+    words: tuple[str, ...]
 
 
 def option(
@@ -39,11 +43,13 @@ def option(
     shown: str | None = None,
     repeatable: bool = False,
     short: str | None = None,
+    words: tuple[str, ...] = (),
 ) -> Any:
     """Declare a field. An option whose parser is `switch` takes no value."""
     if shown is None and default and isinstance(default, str | int | float):
         shown = str(default)
-    declared = Option(parse, metavar, help, shown, repeatable, short)
+    words = parse.words if isinstance(parse, OneOf) else words
+    declared = Option(parse, metavar, help, shown, repeatable, short, words)
     return dataclasses.field(default_factory=lambda: default, metadata={"option": declared})
 
 
@@ -65,6 +71,10 @@ def declared_options(group: type[Any]) -> Iterator[tuple[type[Any], str, Option]
             yield from declared_options(inner)
 
 
+def option_names(*groups: type[Any]) -> set[str]:
+    return {name for group in groups for _, name, _ in declared_options(group)}
+
+
 def _inner_group(group: type[Any], field: dataclasses.Field[Any]) -> type[Any] | None:
     kind = get_type_hints(group)[field.name] if isinstance(field.type, str) else field.type
     return kind if isinstance(kind, type) and dataclasses.is_dataclass(kind) else None
@@ -72,7 +82,7 @@ def _inner_group(group: type[Any], field: dataclasses.Field[Any]) -> type[Any] |
 
 def build(group: type[T], given: Mapping[str, Any]) -> T:
     """Parse the given options into a group. None means 'not given'; unknown names are refused."""
-    known = {name for _, name, _ in declared_options(group)}
+    known = option_names(group)
     for name in given.keys() - known:
         raise RefusedError(f"There is no option '{name}' here. {did_you_mean(name, known)}")
     return _build(group, given)

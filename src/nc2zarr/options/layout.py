@@ -132,6 +132,7 @@ class Layout:
         "How the data will be read: balanced, timeseries, map, point, write, "
         "or a mix such as timeseries=3,map=1.",
         shown="balanced",
+        words=_pattern.words,
     )
     fs: str | None = choice(
         None, "auto|posix|gpfs|lustre|nvme|object", "The file system to plan for.", shown="auto"
@@ -143,15 +144,23 @@ class Layout:
         None, _chunk_size, "SIZE|max", "The most that a chunk holds, before compression."
     )
     shards: Mapping[str, int] | str | None = option(
-        None, _shards, "auto|none|DIM=N,...", "How chunks are packed into files.", shown="auto"
+        None,
+        _shards,
+        "auto|none|DIM=N,...",
+        "How chunks are packed into files.",
+        shown="auto",
+        words=("auto", "none"),
     )
-    zarr_format: int | None = option(None, _zarr_format, "3|2", "The Zarr format.", shown="3")
+    zarr_format: int | None = option(
+        None, _zarr_format, "3|2", "The Zarr format.", shown="3", words=("3", "2")
+    )
     codec: Codec | Literal["auto"] | None = option(
         None,
         _codec,
         "NAME[:LEVEL]",
         "fast, small, none, auto (by a trial on the data), blosc-lz4, blosc-zstd, zstd or gzip.",
         shown="fast",
+        words=("fast", "small", "none", "auto", "blosc-lz4", "blosc-zstd", "zstd", "gzip"),
     )
     grow: Mapping[str, int] | None = option(
         None, lengths, "DIM=N", "Plan for the length that appends will bring a dimension to."

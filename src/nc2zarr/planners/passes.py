@@ -19,7 +19,7 @@ from nc2zarr.planners.search import Search, divisors, ladder
 from nc2zarr.planners.wishes import Site
 
 # Seconds of one core, for a byte before compression or for a call. Only their ratios matter.
-_DECODE, _COPY, _ENCODE, _WRITE = 1 / 1.0e9, 1 / 3e9, 1 / 0.8e9, 1 / 1.5e9
+_DECODE, _COPY, _ENCODE, _WRITE = 1 / 0.7e9, 1 / 3e9, 1 / 0.8e9, 1 / 1.5e9
 _SEEK, _OPEN, _CREATE = 4e-6, 60e-6, 200e-6
 
 # Runs of a contiguous source that are shorter than this cost more in calls than in bytes.
@@ -188,5 +188,7 @@ def plan_pass(copy: Copy, site: Site) -> tuple[Pass, float]:
     chunks = math.prod(grid_shape(tuple(map(min, block, copy.shape)), copy.chunks))
     room = (site.memory - held) // copy.thread_bytes
     threads = max(min(_helpers(regions, site), room, chunks), 1)
-    memory = held + threads * copy.thread_bytes
+    # A block of one chunk is encoded where it lies, without a copy.
+    spared = math.prod(block) * copy.itemsize if block == copy.chunks else 0
+    memory = held + threads * copy.thread_bytes - spared
     return Pass(copy.chunks, copy.shards, block, regions, memory, decodes), elapsed

@@ -16,7 +16,7 @@ from functools import cache
 from types import ModuleType
 from typing import NamedTuple
 
-from nc2zarr.model.box import Box, Shape, slab
+from nc2zarr.model.box import Box, Shape, ceil_div, slab
 from nc2zarr.model.plan import Pass
 from nc2zarr.model.sizes import KIB, MIB
 from nc2zarr.planners.passes import SHORT_RUN, SMALL_BLOCK, Copy, plan_pass
@@ -28,7 +28,7 @@ LEAST_STAGE_CHUNK = 64 * KIB
 _LARGEST_STAGE_CHUNK = 4 * MIB
 # Short of scratch space, a direct copy is taken if it is at most this much slower than staging.
 _PATIENCE = 10
-# Each further stage needs the scratch space again, so it must be clearly faster.
+# A stage takes scratch space, and disks are slower than their cache, so it must clearly pay.
 _PER_STAGE = 1.25
 
 
@@ -58,14 +58,15 @@ def _algorithm() -> ModuleType:
 def _regular(length: int, before: int, after: int, size: int) -> int:
     """Shorten an intermediate length, by at most half, until it nests with its neighbours."""
 
-    def faults(n: int) -> tuple[int, bool, int]:
-        misfits = sum(
-            max(n, other) % min(n, other) > 0 for other in (before, after) if other < size
-        )
-        return misfits, -size % n > size // 50, -n  # the second: it pads the axis by over 2%
+    def faults(n: int) -> tuple[bool, int, bool, int]:
+        neighbours = (other for other in (before, after) if other < size)
+        misfits = sum(max(n, other) % min(n, other) > 0 for other in neighbours)
+        padding = -size % n / size
+        return padding > 0.2, misfits, padding > 0.02, -n
 
     multiples = (length // other * other for other in (before, after))
-    close = {length, *multiples, *divisors(before), *divisors(after), *divisors(size)}
+    even = ceil_div(size, ceil_div(size, length))
+    close = {length, even, *multiples, *divisors(before), *divisors(after), *divisors(size)}
     return min((n for n in close if length / 2 <= n <= length), key=faults)
 
 
@@ -117,7 +118,7 @@ def _route(copy: Copy, chain: tuple[Shape, ...], shape: Shape, site: Site) -> Ro
         copies.insert(0, Copy(box, copy.itemsize, copy.source_chunks, chunks, to_stage=True))
     passes, times = zip(*(plan_pass(step, site) for step in copies), strict=True)
     fits = all(step.memory <= site.memory for step in passes)
-    return Route(sum(times) * _PER_STAGE ** max(len(chain) - 1, 0) if fits else math.inf, passes)
+    return Route(sum(times) * _PER_STAGE ** len(chain) if fits else math.inf, passes)
 
 
 def choose_route(copy: Copy, shape: Shape, site: Site, may_stage: bool) -> tuple[Pass, ...]:
