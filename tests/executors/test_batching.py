@@ -34,3 +34,9 @@ def test_latency_is_hidden_only_with_tasks_that_no_other_worker_could_take():
     sizes = [len(b) for b in batches([Echo(n, nbytes=1 << 30) for n in range(40)], 4, 1, at_once=8)]
     assert sizes[0] == 8
     assert sizes[-4:] == [1, 1, 1, 1]
+
+
+def test_a_larger_cluster_sends_its_scheduler_no_more_messages():
+    tasks = (Echo(n, nbytes=8 << 20) for n in range(60_000))
+    sizes = [len(b) for b in batches(tasks, 200, 0.02)]
+    assert 50 <= 200 / (sizes[50] * 0.02) <= 110

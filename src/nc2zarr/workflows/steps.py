@@ -9,6 +9,7 @@ from nc2zarr.errors import BadInputError, RefusedError, VerificationError
 from nc2zarr.model.events import Listener, Notice
 from nc2zarr.model.plan import Plan
 from nc2zarr.model.sizes import counted
+from nc2zarr.options.layout import Layout
 from nc2zarr.options.request import Request
 from nc2zarr.planners.passes import Copy, plan_pass
 from nc2zarr.planners.wishes import Site
@@ -25,53 +26,61 @@ from nc2zarr.workflows.convert import preparing
 from nc2zarr.workflows.fill import inherit
 from nc2zarr.workflows.finish import verify_written
 from nc2zarr.workflows.pipeline import conclude, count_written, running, save_profile, write_regions
-from nc2zarr.workflows.published import adopt_regions, publish_template
+from nc2zarr.workflows.published import SafeRegions, adopt_regions, publish_template
 from nc2zarr.workflows.report import Report, timing_step
 from nc2zarr.workflows.resuming import job_mismatch, saved_options
 from nc2zarr.workflows.work import Key, Work
 
 # An empty object here for each N of `--part I/N` lets finalize name the missing parts.
 _PART_COUNTS = f"{OURS}/parts"
+# The template does not know how many parts will come.
+_LIKELY_PARTS = 64
 
 
 def template(
     inputs: Sequence[str], output: str, request: Request, listen: Listener, *, publish: bool = False
-) -> Report:
-    """Write the plan and the pending metadata. Repeating it keeps what the parts have done."""
+) -> tuple[Report, dict[str, SafeRegions]]:
+    """Write the plan and the pending metadata. Repeating it keeps what the parts have done.
+
+    To `publish` is to show the store at once. Then the safe regions are given, by variable.
+    """
     storage = open_storage(output, request.remote)
+    resume = not request.writing.overwrite or has_job(storage)
     request = dataclasses.replace(
-        request, writing=dataclasses.replace(request.writing, resume=True)
+        request, writing=dataclasses.replace(request.writing, resume=resume)
     )
     if publish and is_store(storage) and not has_job(storage):
         raise RefusedError(f"{storage} already exists, and --publish makes only new stores.")
 
-    def in_one_pass(plan: Plan, change: Change) -> Plan:
-        return _without_stages(plan, change, listen)
+    def for_parts(plan: Plan, change: Change) -> Plan:
+        return _for_parts(plan, change, listen)
 
     report = Report(str(storage))
-    order = Order(storage, preparing(inputs, request, listen), request, listen, adapt=in_one_pass)
+    order = Order(storage, preparing(inputs, request, listen), request, listen, adapt=for_parts)
     with begin(order, report) as work:
-        if work and publish:
-            publish_template(work)
-    return report
+        safe = publish_template(work) if work and publish else {}
+    return report, safe
 
 
-def _without_stages(plan: Plan, change: Change, listen: Listener) -> Plan:
-    """Parts run in any order, so none can wait for a stage that the others fill."""
-    site, variables = Site(plan.fs, plan.workers, 1, plan.max_memory), dict(plan.variables)
+def _for_parts(plan: Plan, change: Change, listen: Listener) -> Plan:
+    """Keep the layout, and cut the work so that parts can do it in any number and order."""
+    site, variables = Site(plan.fs, plan.workers, 1, plan.max_memory), {}
+    crowded = Site(plan.fs, max(plan.workers, _LIKELY_PARTS), 1, plan.max_memory)
     for name, planned in plan.variables.items():
+        final, source_chunks = planned.final, change.source.schema.variables[name].source_chunks
+        copy = Copy(final.regions.box, planned.itemsize, source_chunks, final.chunks, final.shards)
         if planned.stages:
-            final, source_chunks = planned.final, change.source.schema.variables[name].source_chunks
-            copy = Copy(
-                final.regions.box, planned.itemsize, source_chunks, final.chunks, final.shards
-            )
-            direct, _ = plan_pass(copy, site)
-            variables[name] = dataclasses.replace(planned, final=direct, stages=())
+            final, _ = plan_pass(copy, site)
             text = (
-                f"Parts can't share stages, so they decode '{name}' {direct.decodes:.3g} times. "
+                f"Parts can't share stages, so they decode '{name}' {final.decodes:.3g} times. "
                 "More --max-memory, or one `nc2zarr convert`, would do less work."
             )
             listen(Notice(text, warning=True))
+        if 0 < len(final.regions) < min(planned.files, crowded.workers):
+            finer, _ = plan_pass(copy, crowded)
+            is_as_cheap = finer.decodes <= final.decodes and finer.memory <= plan.max_memory
+            final = finer if is_as_cheap and len(finer.regions) > len(final.regions) else final
+        variables[name] = dataclasses.replace(planned, final=final, stages=())
     return dataclasses.replace(plan, variables=variables)
 
 
@@ -88,9 +97,13 @@ def write_part(output: str, part: int, parts: int, request: Request, listen: Lis
                 )
             storage.write(f"{_PART_COUNTS}/{parts}", b"")
             shares = zip(work.regions, _parts_of(work, parts), strict=True)
-            with running(work) as runner:
-                write_regions(work, runner, [key for key, owner in shares if owner == part])
-            save_profile(work, runner)
+            if own := [key for key, owner in shares if owner == part]:
+                with running(work) as runner:
+                    write_regions(work, runner, own)
+                save_profile(work, runner)
+            else:
+                regions = counted(len(work.regions), "region")
+                listen(Notice(f"Part {part}/{parts} is empty: the plan has only {regions}."))
     return report
 
 
@@ -130,9 +143,10 @@ def _missing(work: Work, missing: Sequence[Key]) -> str:
         f"{work.storage} is not complete: {len(missing):,} of {counted(len(regions), 'region')} "
         f"are missing or damaged, from {name}{first} on."
     )
-    if counts := [int(n) for n in work.storage.names(_PART_COUNTS) if n.isdigit()]:
-        owners = dict(zip(regions, _parts_of(work, max(counts)), strict=True))
-        listed = ", ".join(f"{part}/{max(counts)}" for part in sorted({owners[k] for k in missing}))
+    marks = [(e.modified_ns, e.key.rpartition("/")[2]) for e in work.storage.walk(_PART_COUNTS)]
+    if counts := [int(name) for _, name in sorted(marks) if name.isdigit()]:
+        owners = dict(zip(regions, _parts_of(work, counts[-1]), strict=True))
+        listed = ", ".join(f"{part}/{counts[-1]}" for part in sorted({owners[k] for k in missing}))
         return (
             f"{text} Missing parts: {listed}. Run `nc2zarr write --part` for each, and try again."
         )
@@ -148,7 +162,7 @@ def _taking_up(
     """Hold a template and open its sources again. It gives None if the store is finished."""
     began = time.perf_counter()
     if not (has_job(storage) or has_commit(storage) or storage.names(OURS)):
-        if not is_store(storage):
+        if not (is_store(storage) and ZarrSource(storage).manifest):
             raise _no_template(storage)
         yield None
         return
@@ -161,8 +175,14 @@ def _taking_up(
             work = None
             if job:
                 reading, derivation = saved_options(job.recipe)
+                layout = Layout(fs=job.plan.settings.get("fs"))
                 request = dataclasses.replace(
-                    request, reading=reading, derivation=derivation, given=job.recipe
+                    request,
+                    reading=reading,
+                    derivation=derivation,
+                    layout=layout,
+                    writing=dataclasses.replace(request.writing, resume=True),
+                    given=job.recipe,
                 )
                 store = ZarrSource(storage) if job.mode == "update" else None
                 inputs = [file.name for file in job.sources]
@@ -173,11 +193,11 @@ def _taking_up(
                         f"Can't go on with {storage}: {mismatch or 'it was not begun from files'}. "
                         "Put that right, or run `nc2zarr template` again with --overwrite."
                     )
-                lease.keep_alive()
                 report.status, report.plan = "unfinished", job.plan
                 work = Work(
                     storage, job, change.source, store, request, listen, lease, report, True
                 )
+                work.stretches = change.stretches
         yield work
     report.seconds = time.perf_counter() - began
 

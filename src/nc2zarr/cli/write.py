@@ -1,0 +1,36 @@
+"""`nc2zarr write`"""
+
+import click
+
+from nc2zarr.cli.declare import nc2zarr_command
+from nc2zarr.cli.terminal import Terminal
+from nc2zarr.options.cluster import Cluster
+from nc2zarr.options.declare import option_names
+from nc2zarr.options.request import Request
+from nc2zarr.options.running import Remote, Resources
+from nc2zarr.options.stepping import Share
+
+
+@nc2zarr_command(
+    "write",
+    Share,
+    Request,
+    without={
+        Request: option_names(Request) - option_names(Resources, Remote, Cluster) - {"profile"}
+    },
+    examples=[
+        "nc2zarr write out.zarr --part $SLURM_ARRAY_TASK_ID/40",
+        "seq 8 | parallel nc2zarr write out.zarr --part {}/8 --workers 1",
+    ],
+)
+@click.argument("output", type=click.Path(readable=False))
+def command(terminal: Terminal, share: Share, request: Request, output: str) -> None:
+    """Step 2 of 3: fill one share of a template.
+
+    Parts can run at once, in any order, on any node that sees the inputs and OUTPUT. Repeating
+    one does only what is missing or damaged.
+    """
+    from nc2zarr.cli.report_view import show_report
+    from nc2zarr.workflows.steps import write_part
+
+    show_report(terminal, write_part(output, *share.part, request, terminal.listen))

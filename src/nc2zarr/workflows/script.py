@@ -1,0 +1,119 @@
+"""A conversion as batch jobs: one that does it all, or the three steps."""
+
+import dataclasses
+import os
+from collections.abc import Collection, Mapping, Sequence
+
+from nc2zarr.errors import BadInputError, RefusedError
+from nc2zarr.executors.queues.base import Dialect, Shape
+from nc2zarr.executors.queues.chain import Chain, Link
+from nc2zarr.executors.queues.dialects import DIALECTS
+from nc2zarr.executors.queues.queue import Queue, buffer_budget
+from nc2zarr.executors.venue import local_queue, prepared_queue
+from nc2zarr.model.box import ceil_div
+from nc2zarr.model.sizes import MIB
+from nc2zarr.options.cluster import Cluster
+from nc2zarr.options.declare import option_names
+from nc2zarr.options.request import Request
+from nc2zarr.options.stepping import NOT_FOR_TEMPLATE
+from nc2zarr.sources.listing import expand
+from nc2zarr.storage.open import local_path, open_storage
+from nc2zarr.workflows.output import refuse_early
+
+Flags = Mapping[str, Sequence[str]]
+"""The words of each option that the user gave, by its name."""
+
+# What the job's header and prologue say, so that its command need not.
+IN_HEADER = frozenset(
+    ("executor", "workers", "queue", "account", "walltime", "prologue", "exclusive", "job_option")
+)
+_EVERY_STEP = frozenset(("config", "debug", "storage_option", "max_memory"))
+_CONVERTING = option_names(Request) | _EVERY_STEP
+
+
+def words(flags: Flags, names: Collection[str]) -> list[str]:
+    return [word for name, spelt in flags.items() if name in names for word in spelt]
+
+
+def as_paths(*paths: str) -> list[str]:
+    return ["--", *paths] if any(path.startswith("-") for path in paths) else list(paths)
+
+
+def conversion_jobs(
+    inputs: Sequence[str], output: str, request: Request, flags: Flags, parts: int | None
+) -> Chain:
+    queue = Queue(_dialect(request.cluster), request.cluster, request.resources, request.layout.fs)
+    paths = as_paths(*inputs, output)
+    if parts:
+        return Chain(queue, _steps(queue, paths, as_paths(output), request, flags, parts))
+    shape, writing = queue.one_job(), request.writing
+    given = words(flags, _CONVERTING - IN_HEADER)
+    # A job that is requeued, or submitted again after its wall time, goes on.
+    if not (writing.overwrite or writing.append or writing.icechunk or "resume" in flags):
+        given.append("--resume")
+    if queue.needs_launcher(shape):
+        given += ["--executor=allocation", f"--workers={shape.workers}"]
+        if not (request.resources.max_memory or "worker_memory" in flags):
+            given.append(f"--worker-memory={queue.worker_memory // MIB}MiB")
+    else:
+        given += _on_threads(queue, shape.workers, request)
+    link = Link("convert", shape, ["convert", *given, *paths], launches=queue.needs_launcher(shape))
+    return Chain(queue, [link])
+
+
+def _dialect(cluster: Cluster) -> Dialect:
+    wanted = cluster.executor
+    if wanted == "auto":
+        found = prepared_queue(cluster) or local_queue(certain=False)
+        wanted = cluster.site.defaults.get("executor") or (found.name if found else wanted)
+    if wanted not in DIALECTS:
+        raise RefusedError("Name the batch system: --executor slurm, lsf, pbs or sge.")
+    return DIALECTS[wanted]
+
+
+def _on_threads(queue: Queue, workers: int, request: Request) -> list[str]:
+    """Not every batch system lets a process see how much memory its job may use."""
+    budget = buffer_budget(workers * queue.worker_memory) // MIB
+    memory = [] if request.resources.max_memory else [f"--max-memory={budget}MiB"]
+    return ["--executor=threads", f"--workers={workers}", *memory]
+
+
+def _steps(
+    queue: Queue, paths: list[str], output: list[str], request: Request, flags: Flags, parts: int
+) -> list[Link]:
+    if request.writing.profile:
+        raise RefusedError("--profile needs a single job. Leave out --array.")
+    cluster, workers = queue.cluster, request.resources.workers
+    fills_node = cluster.workers_per_node or cluster.exclusive or cluster.site.whole_nodes
+    each = queue.per_node if fills_node else 1
+    each = min(ceil_div(workers, parts), queue.per_node) if workers else each
+    shape, threads = Shape(each, each), _on_threads(queue, each, request)
+    planning = [
+        *words(flags, _CONVERTING - NOT_FOR_TEMPLATE - IN_HEADER - {"worker_memory"}),
+        f"--executor={queue.dialect.name}",
+        f"--workers={each * parts}",
+        f"--worker-memory={ceil_div(queue.worker_memory, MIB)}MiB",
+    ]
+    writing = words(flags, {*_EVERY_STEP, "scratch", "site"})
+    checking = words(flags, {*_EVERY_STEP, "verify", "sync"})
+    return [
+        Link("template", Shape(1, 1), ["template", *planning, *paths]),
+        Link("write", shape, ["write", *writing, *threads, *output], array=parts),
+        # It runs after a failed part too, to say which are missing.
+        Link("finalize", shape, ["finalize", *checking, *threads, *output], needs_success=False),
+    ]
+
+
+def submit_conversion(
+    chain: Chain, inputs: Sequence[str], output: str, request: Request
+) -> dict[str, str]:
+    """Submit the jobs, unless a slip of the hand would fail them after their wait in the queue."""
+    chain.queue.require_commands()
+    for location in expand(inputs, request.remote):
+        path = local_path(location)
+        if path is not None and not os.path.exists(path) and not request.reading.skip_bad:
+            raise BadInputError(f"{location} does not exist, so nothing was submitted.")
+    writing = dataclasses.replace(request.writing, resume=True)
+    if not writing.icechunk:
+        refuse_early(open_storage(output, request.remote), writing, update=False)
+    return chain.submit()
