@@ -16,7 +16,7 @@ from nc2zarr.model.schema import Array, Attributes, Schema, Variable
 from nc2zarr.model.sizes import format_shape
 from nc2zarr.model.times import calendar_of, counts_time
 from nc2zarr.sources.base import Reader, Source
-from nc2zarr.sources.edits.edited import Entry, replacing
+from nc2zarr.sources.edits.edited import Entry, opener, replacing
 from nc2zarr.store.attributes import to_json
 
 # xarray adds, drops or moves these as it writes, and the values still mean the same.
@@ -55,6 +55,27 @@ def with_chars_as_stored(source: Source, stored: Schema) -> Source:
     return replacing(source, joined)
 
 
+def _owners(schema: Schema) -> dict[str, Variable]:
+    """Return the coordinate of each variable that holds bounds."""
+    return {
+        found.name: variable
+        for variable in schema.variables.values()
+        for attribute in ("bounds", "climatology")
+        if (found := schema.find(str(variable.attrs.get(attribute)), variable.group))
+    }
+
+
+def with_bounds_timed(source: Source) -> Source:
+    """Give the bounds of a time the units and calendar that CF has them inherit."""
+    timed: dict[str, Entry] = {}
+    for name, owner in _owners(source.schema).items():
+        if counts_time(owner.attrs):
+            clock = {key: owner.attrs[key] for key in ("units", "calendar") if key in owner.attrs}
+            bounds = source.schema.variables[name]
+            timed[name] = replace(bounds, attrs={**clock, **bounds.attrs}), opener(source, name)
+    return replacing(source, timed)
+
+
 def is_comparable(stored: Variable | None, source: Variable) -> bool:
     return stored is not None and (stored.dims, stored.shape) == (source.dims, source.shape)
 
@@ -67,11 +88,7 @@ def differences(stored: Schema, source: Schema, *, is_ours: bool) -> Iterator[Fa
         else:
             loose = () if is_ours else _REWRITTEN
             yield from _in_attributes(path, stored.groups[path], attrs, loose)
-    bounds = {
-        found.name
-        for variable in source.variables.values()
-        if (found := source.find(str(variable.attrs.get("bounds")), variable.group))
-    }
+    bounds = _owners(source)
     for name, variable in source.variables.items():
         other = stored.variables.get(name)
         if other is None:

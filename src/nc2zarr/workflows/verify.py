@@ -27,7 +27,12 @@ from nc2zarr.store.job import read_job
 from nc2zarr.store.many import each
 from nc2zarr.workflows.checking import Pair, check_receipts, compare_all
 from nc2zarr.workflows.derive import expected, needed_inputs, reading_for
-from nc2zarr.workflows.differences import differences, is_comparable, with_chars_as_stored
+from nc2zarr.workflows.differences import (
+    differences,
+    is_comparable,
+    with_bounds_timed,
+    with_chars_as_stored,
+)
 from nc2zarr.workflows.history import as_appended, reading_so_far
 from nc2zarr.workflows.inputs import open_inputs
 from nc2zarr.workflows.runner import Runner, spans_network
@@ -192,9 +197,10 @@ def _recorded(store: ZarrSource, *, ignore_gaps: bool, listen: Listener) -> list
 
 
 def _against_source(store: ZarrSource, source: Source, runner: Runner) -> Findings:
-    stored, findings = store.schema.variables, Findings()
+    schema, source = with_bounds_timed(store).schema, with_bounds_timed(source)
+    stored, findings = schema.variables, Findings()
     is_ours = bool(store.manifest and store.manifest.plan)
-    for fault in differences(store.schema, source.schema, is_ours=is_ours):
+    for fault in differences(schema, source.schema, is_ours=is_ours):
         findings.add(fault)
     if extra := sorted(stored.keys() - source.schema.variables.keys()):
         text = f"Not in the sources, so not compared: {', '.join(extra)}."
