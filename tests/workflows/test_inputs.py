@@ -9,6 +9,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import xarray
+from support import s3
 from support.archives import CUBE, assert_equal, assert_mentions, cube, dates, days, packed, times
 from support.command import refusal, run, spawn
 from support.files import read_store, write_netcdf, write_weather
@@ -125,6 +126,20 @@ def test_all_bad_files_are_reported_at_once_or_skipped(archive):
     assert_equal(read_store("out.zarr").t, cube(range(3)))
     run("verify", "out.zarr", "in")
     assert "None of the inputs" in refusal("convert", "in/e*.nc", "none.zarr", "--skip-bad")
+
+
+@pytest.mark.parametrize("given", ["", "/", "/*.nc", "/**/[0-2].nc"])
+def test_folders_and_patterns_in_a_bucket(archive, given):
+    folder = s3.new_url("in")
+    bucket = s3.client(folder)
+    bucket.put("README", b"no data")
+    for path in archive[:2]:
+        bucket.put(path.name, path.read_bytes())
+    run("convert", folder + given, "out.zarr", *s3.flags())
+    bucket.put(archive[2].name, archive[2].read_bytes())
+    told = run("convert", folder + given, "out.zarr", "--append", *s3.flags()).stderr
+    assert "unchanged: 2 files" in told
+    assert_equal(read_store("out.zarr").t, cube(range(3)))
 
 
 def test_a_store_joins_files(archive):

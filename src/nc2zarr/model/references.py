@@ -80,12 +80,16 @@ def coordinates(schema: Schema) -> set[str]:
 
 
 def label_dims(variable: Variable) -> tuple[str, ...]:
-    """Return the dimensions without the last one of a character array, which spells the text."""
-    return variable.dims[:-1] if variable.dtype == "S1" else variable.dims
+    """Return the dimensions without the last one of a character array, which spells the text.
+
+    A coordinate has one character for each label.
+    """
+    spells = variable.dtype == "S1" and not variable.is_coordinate
+    return variable.dims[:-1] if spells else variable.dims
 
 
 def labels_own_dimension(variable: Variable) -> bool:
-    return variable.is_coordinate or label_dims(variable) == (variable.basename,)
+    return label_dims(variable) == (variable.basename,)
 
 
 def is_time(variable: Variable) -> bool:

@@ -104,7 +104,8 @@ def _in_folder(root: str) -> list[str]:
     def refuse(error: OSError) -> None:
         raise BadInputError(f"{error.filename} can't be listed: {error.strerror}.")
 
-    found, visited = [], {os.path.realpath(root)}
+    found: list[str] = []
+    visited = {os.path.realpath(root)}
     for folder, folders, names in os.walk(root, onerror=refuse, followlinks=True):
         below = []
         for name in folders:
@@ -200,4 +201,5 @@ def _located(line: str, folder: str) -> str:
 def _spellings(line: str) -> Iterator[str]:
     """Yield what a path may have been before an editor or Windows saved it."""
     for text in (line, line.replace("\\", "/")):
-        yield from (text, unicodedata.normalize("NFC", text), unicodedata.normalize("NFD", text))
+        for form in (text, unicodedata.normalize("NFC", text), unicodedata.normalize("NFD", text)):
+            yield os.fsdecode(form.encode("utf-8", "surrogateescape"))

@@ -314,6 +314,23 @@ def test_groups_follow_the_roots_time():
     assert_equal(joined("1.nc", "0.nc").data["sea.ice"], cube([0, 1], 5))
 
 
+def test_a_dimension_without_labels_needs_one_length():
+    files = (
+        write_netcdf("u.nc", {"u": ("x", [1, 2])}),
+        write_netcdf("v.nc", {"v": ("x", [1, 2, 3])}),
+    )
+    assert_mentions(refused(*files), "'x'", "u.nc", "v.nc")
+
+
+def test_single_characters_are_labels_of_their_own_dimension():
+    def bands(step, names, values):
+        own = {"band": ("band", np.array(names)), "t": ("time band", [values])}
+        return days(f"{step}.nc", [step], **own)
+
+    files = bands(0, [b"r", b"g", b"b"], [1, 2, 3]), bands(1, [b"b", b"g", b"r"], [6, 5, 4])
+    assert_equal(joined(*files).raw.t, [[1, 2, 3], [4, 5, 6]])
+
+
 def test_a_static_file_merges_with_a_series():
     static = days("orog.nc", [], time=None, t=None, orog=("lat lon", cube([9])[0]))
     data = joined(days("b.nc", [1]), static, days("a.nc", [0])).data

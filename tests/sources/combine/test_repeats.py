@@ -73,6 +73,17 @@ def test_static_variables_must_agree(static, duplicates):
     assert "orog" not in joined(*files, drop_variables=("orog",)).raw
 
 
+def test_one_wrong_value_is_found_among_large_static_fields():
+    def with_map(step):
+        orog = np.ones((200, 200))
+        orog[150, 7] += step == 4
+        return days(f"{step}.nc", [step], orog=("y x", orog))
+
+    files = list(map(with_map, range(6)))
+    assert_mentions(refused(*files), "'orog'", "0.nc", "4.nc")
+    assert joined(*files[:4]).raw.orog.sum() == 200 * 200
+
+
 @pytest.mark.parametrize("lacking", range(3))
 @pytest.mark.parametrize("dtype", ["f4", "u1", "i4"])
 def test_a_variable_missing_from_a_file_is_refused_or_filled(lacking, dtype):

@@ -157,7 +157,8 @@ def _after_store(store: Part, labelling: Labelling) -> Array:
 
 def block_axis(key: str, blocks: Sequence[Sequence[Part]], label: str | None = None) -> Axis:
     """Return an axis of whole parts, end to end. The parts of one block lie at the same place."""
-    places, size = {}, 0
+    places: dict[Part, Array] = {}
+    size = 0
     for block in blocks:
         length = block[0].sizes.get(key, 1)
         for part in block:

@@ -22,7 +22,8 @@ def _as_booleans(source: Source, names: Sequence[str]) -> dict[str, Entry]:
         name: (replace(variable, dtype=np.dtype(bool)), partial(_open, source, name))
         for name in names
         if (variable := source.schema.variables.get(name))
-        and (variable.dtype, str(variable.attrs.get("dtype"))) == ("i1", "bool")
+        and variable.dtype == "i1"
+        and str(variable.attrs.get("dtype")) == "bool"
     }
 
 

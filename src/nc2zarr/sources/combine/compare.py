@@ -1,6 +1,7 @@
 """Whether two files hold the same physical values at the places that they share."""
 
 from collections.abc import Iterator, Sequence
+from functools import lru_cache
 
 import numpy as np
 
@@ -12,13 +13,15 @@ from nc2zarr.model.sizes import MIB
 from nc2zarr.model.times import SECOND
 from nc2zarr.pulse import pulse
 from nc2zarr.sources.combine.mosaic import Mosaic
-from nc2zarr.sources.combine.parts import encoding_of
+from nc2zarr.sources.combine.parallel import each_read
+from nc2zarr.sources.combine.parts import Part, encoding_of
 from nc2zarr.sources.combine.pieces import Piece
 from nc2zarr.sources.edits.labels import printing_slack
 from nc2zarr.sources.edits.recode import Encoding
 
 _SLAB_BYTES = 8 * MIB
 _STORE_SLAB_BYTES = 64 * MIB
+_HELD_SLABS = 4
 _EPS4 = float(np.finfo("f4").eps)
 
 
@@ -48,15 +51,22 @@ class Comparison:
     def __init__(self, *, is_coordinate: bool) -> None:
         self._is_coordinate = is_coordinate
         # A static variable is compared with the same piece for every file.
-        self._held: tuple[Piece, Box, Array] | None = None
+        self._load = lru_cache(maxsize=_HELD_SLABS)(Piece.load)
 
     def first_difference(self, one: Piece, other: Piece) -> Box | None:
         for box in slabs(one, one.box.overlap(other.box)):
-            if not (self._held and self._held[0] is one and self._held[1] == box):
-                self._held = one, box, one.load(box)
-            if found := self._difference(self._held[2], one.variable, other, box):
+            if found := self._difference(self._load(one, box), one.variable, other, box):
                 return found
         return None
+
+    def first_conflict(self, pairs: Sequence[tuple[Piece, Piece]]) -> tuple[Part, Part, Box] | None:
+        """Return the first two files that differ, and where."""
+        if not pairs:
+            return None
+        last = pairs[-1][1]
+        boxes = each_read(lambda pair: self.first_difference(*pair), pairs, last.part, last.nbytes)
+        found = zip(pairs, boxes, strict=True)
+        return next(((one.part, other.part, box) for (one, other), box in found if box), None)
 
     def against_store(self, stored: Piece, new: Mosaic) -> Iterator[Piece]:
         """Yield the parts of new pieces that differ from the store.
@@ -67,12 +77,19 @@ class Comparison:
         tile = _slab_shape(stored, stored.box.shape, _STORE_SLAB_BYTES)
         for _, part in hull(shared).tiles(tile) if shared else ():
             if pieces := list(new.patches(part)):
-                held = hull([piece.box for piece in pieces])
-                values = stored.load(held)
-                for piece, box in ((item, box) for item in pieces for box in slabs(item, item.box)):
-                    ours = values[*box.within(held), ...]
-                    if found := self._difference(ours, stored.variable, piece, box):
-                        yield piece.cut(found)
+                yield from self._revised(stored, pieces)
+
+    def _revised(self, stored: Piece, pieces: Sequence[Piece]) -> list[Piece]:
+        held = hull([piece.box for piece in pieces])
+        values = stored.load(held)
+
+        def revised(item: tuple[Piece, Box]) -> Piece | None:
+            piece, box = item
+            found = self._difference(values[*box.within(held), ...], stored.variable, piece, box)
+            return piece.cut(found) if found else None
+
+        items = [(piece, box) for piece in pieces for box in slabs(piece, piece.box)]
+        return list(filter(None, each_read(revised, items, pieces[0].part, pieces[0].nbytes)))
 
     def _difference(self, ours: Array, one: Variable, other: Piece, box: Box) -> Box | None:
         """Return the smallest box around the places that differ, if any do."""

@@ -23,6 +23,8 @@ def result_keys(
     """Return the keys of each variable's dimensions, gained ones first."""
     keys = {name: _own_keys(name, parts, arrangement, findings) for name, parts in holders.items()}
     findings.raise_faults()
+    _check_lengths(arrangement, findings)
+    findings.raise_faults()
     open_to_more = {name: parts for name, parts in holders.items() if not parts[0].is_store}
     gained: dict[str, list[Axis]] = {name: [] for name in holders}
     for axis in arrangement.joined:
@@ -37,6 +39,22 @@ def result_keys(
                 heading = f"Scalars that differ between files have a value for each {axis.name}"
                 findings.group(heading, name)
     return {name: (*(axis.key for axis in gained[name]), *keys[name]) for name in holders}
+
+
+def _check_lengths(arrangement: Arrangement, findings: Findings) -> None:
+    """Readers need one length for a dimension, even where files share no variable on it."""
+    lengths: dict[str, dict[int, Part]] = {}
+    for part in arrangement.parts:
+        for key, size in part.sizes.items():
+            if key not in arrangement.axes or part not in arrangement.axes[key].places:
+                lengths.setdefault(key, {}).setdefault(size, part)
+    for key, found in lengths.items():
+        if len(found) > 1:
+            (size, one), (other_size, other), *_ = found.items()
+            findings.refuse(
+                f"'{key}' has {size:,} places in {one.name} but {other_size:,} in {other.name}, "
+                "and no coordinate says how they fit. Convert them to separate stores."
+            )
 
 
 def _own_keys(
@@ -58,6 +76,8 @@ def _own_keys(
             axis = axes.get(key)
             if axis is None or part not in axis.places:
                 fits &= size == (axis.size if axis else lengths[key])
+            else:
+                fits &= size == len(axis.places[part])
         if not fits:
             odd.setdefault(_shape_text(part, name), []).append(part.name)
         elif own != keys and len(own) == len(keys):

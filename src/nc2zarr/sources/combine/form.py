@@ -18,7 +18,7 @@ _F8, _I8 = np.dtype("f8"), np.dtype("i8")
 
 def common_forms(holders: Mapping[str, Sequence[Part]], findings: Findings) -> dict[str, Variable]:
     """Return each variable as its first file has it, but with the result's type and attributes."""
-    forms = {}
+    forms: dict[str, Variable] = {}
     families: dict[str, list[str]] = {}
     for name, parts in holders.items():
         families.setdefault(parts[0].parents.get(name, name), []).append(name)
@@ -107,7 +107,7 @@ def _with_widest_limits(lead: Variable, forms: Sequence[Variable]) -> Variable:
         return lead
     low, high = min(low for low, _ in limits), max(high for _, high in limits)
     attrs = {name: value for name, value in lead.attrs.items() if name not in VALID_ATTRIBUTES}
-    wide = {"valid_range": [low, high], "valid_min": low, "valid_max": high}
+    wide: dict[str, Any] = {"valid_range": [low, high], "valid_min": low, "valid_max": high}
     for name in lead.attrs.keys() & wide.keys():
         if np.isfinite(wide[name]).all() and "_Unsigned" not in lead.attrs:
             kinds = [np.asarray(form.attrs[name]).dtype for form in forms if name in form.attrs]

@@ -2,7 +2,7 @@
 
 import itertools
 import re
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -10,6 +10,7 @@ import numpy as np
 from nc2zarr.errors import BadInputError
 from nc2zarr.model.schema import Array, Variable
 from nc2zarr.model.times import DAY, SECOND, Instants, calendar_of, format_instant, period
+from nc2zarr.sources.combine.parallel import each_read
 from nc2zarr.sources.combine.parts import Part, encoding_of
 from nc2zarr.sources.edits.labels import is_date_text, plain_labels, rounding_slack
 from nc2zarr.sources.edits.ranges import spelled_dates
@@ -17,6 +18,7 @@ from nc2zarr.sources.edits.text import is_text
 from nc2zarr.sources.listing import natural_key
 
 MISSING = -1
+_BATCH = 64
 _DIGIT_DATE = re.compile(r"(\d{4})(\d\d)(\d\d)?(\d\d)?")
 
 
@@ -55,8 +57,7 @@ def read_labelling(name: str, parts: Sequence[Part], *, lazy: bool = True) -> La
     known: dict[object, int] = {}
     vectors: list[tuple[Part, Array]] = []
     which = {}
-    for part in parts:
-        stored = part.load(name)
+    for part, stored in _loaded(name, parts):
         content = tuple(stored.flat) if stored.dtype.hasobject else stored.tobytes()
         key = encoding_of(part.variables[name]), stored.shape, content
         which[part] = known.setdefault(key, len(vectors))
@@ -77,6 +78,15 @@ def read_labelling(name: str, parts: Sequence[Part], *, lazy: bool = True) -> La
         ranks, count, numbers, spell = _rank_numbers(name, vectors)
     codes = {part: ranks[index] for part, index in which.items()}
     return Labelling(name, variable, codes, count, numbers, spell)
+
+
+def _loaded(name: str, parts: Sequence[Part]) -> Iterator[tuple[Part, Array]]:
+    """Load in batches, since most files repeat the labels of others and need not be held."""
+    nbytes = parts[-1].variables[name].nbytes
+    for start in range(0, len(parts), _BATCH):
+        batch = parts[start : start + _BATCH]
+        loaded = each_read(lambda part: part.load(name), batch, batch[-1], nbytes)
+        yield from zip(batch, loaded, strict=True)
 
 
 _Ranking = tuple[list[Array], int, Array | None, Callable[[int], str]]

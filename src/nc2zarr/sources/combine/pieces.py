@@ -31,6 +31,10 @@ class Piece:
     def box(self) -> Box:
         return self.placement.box
 
+    @property
+    def nbytes(self) -> int:
+        return self.box.size * self.variable.itemsize
+
     def cut(self, box: Box) -> "Piece":
         return replace(self, placement=self.placement.cut(box))
 
@@ -56,8 +60,8 @@ def pieces_of(
         runs: list[list[Run]] = []
         for at, key in enumerate(keys):
             places = axes[key].places.get(part) if key in axes else None
-            length = variable.shape[order.index(at)] if at in order else None
-            if places is None or length not in (None, len(places)):
+            if places is None:
+                length = variable.shape[order.index(at)] if at in order else None
                 runs.append([(0, range(length))] if length else [])
             else:
                 runs.append(runs_of(places))

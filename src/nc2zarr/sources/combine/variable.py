@@ -19,6 +19,7 @@ from nc2zarr.sources.combine.compare import Comparison, hull, slabs
 from nc2zarr.sources.combine.findings import Findings
 from nc2zarr.sources.combine.form import with_marker
 from nc2zarr.sources.combine.mosaic import Mosaic, PatchworkReader
+from nc2zarr.sources.combine.parallel import each_read
 from nc2zarr.sources.combine.parts import Part, encoding_of
 from nc2zarr.sources.combine.pieces import Piece, pieces_of, with_bounds_aligned
 from nc2zarr.sources.combine.setting import CONVERT_AGAIN, Setting
@@ -91,10 +92,9 @@ class JoinedVariable:
         if setting.is_label or not mosaic.overlaps or self._is_stale_date:
             return mosaic
         comparison = Comparison(is_coordinate=setting.is_coordinate)
-        for one, other in () if chosen else mosaic.overlaps:
-            if not self._describes_file(other) and (box := comparison.first_difference(one, other)):
-                findings.refuse(setting.conflict(one.part, other.part, box))
-                break
+        pairs = [pair for pair in mosaic.overlaps if not (chosen or self._describes_file(pair[1]))]
+        if conflict := comparison.first_conflict(pairs):
+            findings.refuse(setting.conflict(*conflict))
         if setting.has_steps and not setting.is_coordinate and (chosen or setting.whole.joined):
             how = f"come from the {duplicates} file given" if chosen else "are stored once"
             findings.group(f"Steps that several files repeat {how}", self._name)
@@ -160,13 +160,19 @@ class JoinedVariable:
         kinds = {piece.variable: piece for piece in pieces}.values()
         if all(recoding.is_safe for recoding in map(self._recoding, kinds) if recoding):
             return
-        for piece in self._mosaic.patches(window):
-            if (recoding := self._recoding(piece)) and not recoding.is_safe:
-                try:
-                    for box in slabs(piece, piece.box):
-                        recoding.apply(piece.load(box))
-                except BadInputError as error:
-                    findings.refuse(str(error))
+        shown = list(self._mosaic.patches(window))
+        faults = each_read(self._misfit, shown, pieces[0].part, pieces[0].nbytes)
+        for fault in filter(None, faults):
+            findings.refuse(fault)
+
+    def _misfit(self, piece: Piece) -> str | None:
+        if (recoding := self._recoding(piece)) and not recoding.is_safe:
+            try:
+                for box in slabs(piece, piece.box):
+                    recoding.apply(piece.load(box))
+            except BadInputError as error:
+                return str(error)
+        return None
 
     def reader(self, box: Box) -> Reader:
         patches = [(piece.box, self._open(piece)) for piece in self._mosaic.patches(box)]

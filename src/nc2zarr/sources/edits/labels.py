@@ -13,7 +13,7 @@ from nc2zarr.model.references import (
 )
 from nc2zarr.model.schema import Array, Schema, Variable
 from nc2zarr.model.times import counts_time
-from nc2zarr.sources.edits.text import as_strings, is_text
+from nc2zarr.sources.edits.text import as_strings, char_width, is_text
 
 # WRF and MPAS spell their times out, in variables with these names.
 _DATE_TEXTS = ("times", "xtime", "time")
@@ -89,7 +89,7 @@ def _rank(variable: Variable, listed: bool, timed: bool) -> int | None:
 def plain_labels(variable: Variable, stored: Array) -> Array:
     """Return texts, exact integers, or else floats with NaN for those that are missing."""
     if is_text(variable):
-        return as_strings(stored).reshape(-1)
+        return as_strings(stored, char_width(variable)).reshape(-1)
     packing, stored = Packing.of(variable), stored.reshape(-1)
     if packing.dtype.kind == "f" or packing.is_packed or packing.missing(stored).any():
         return packing.physical(stored).astype("f8")

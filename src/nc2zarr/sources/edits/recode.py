@@ -88,7 +88,7 @@ class Recoding:
             unfit |= values == marker
         if (unfit := unfit & ~missing).any():
             value = old.physical(flat[unfit][:1])[0] if old.is_packed else flat[unfit][0]
-            raise self._refusal(f"{value} {self.source.clock.units if self._retimes else ''}")  # type: ignore[union-attr]
+            raise self._refusal(f"{value} {self.source.clock.units if self.source.clock else ''}")
         if missing.any():
             if self.target.marker is None:
                 raise self._refusal("a missing value")
@@ -154,7 +154,9 @@ class Recoding:
 
 
 def _apart(one: Instants, other: Instants) -> Array:
-    return np.abs((one.seconds - other.seconds) * float(SECOND) + (one.nanos - other.nanos))
+    return np.asarray(
+        abs((one.seconds - other.seconds) * float(SECOND) + (one.nanos - other.nanos))
+    )
 
 
 def _holds(wide: DType, narrow: DType) -> bool:

@@ -20,7 +20,7 @@ def is_text(variable: Variable) -> bool:
 
 def char_width(variable: Variable) -> int | None:
     """Return the length of the dimension that spells a character array's texts."""
-    return variable.shape[-1] if variable.dtype == "S1" and variable.dims else None
+    return variable.shape[-1] if label_dims(variable) != variable.dims else None
 
 
 def _joined(chars: Array) -> Array:
@@ -42,9 +42,9 @@ def _encoded(item: str | bytes) -> bytes:
     return item.encode() if isinstance(item, str) else bytes(item)
 
 
-def as_strings(stored: Array) -> Array:
+def as_strings(stored: Array, width: int | None) -> Array:
     """Return whole texts as `str`, without the spaces that Fortran pads them with."""
-    texts = _joined(stored) if stored.dtype == "S1" and stored.ndim else stored
+    texts = stored if width is None else _joined(stored)
     strings = [_decoded(item).rstrip("\0 ") for item in texts.flat]
     return np.array(strings, object).reshape(texts.shape)
 
@@ -94,7 +94,7 @@ class _Respelling:
 
     def apply(self, stored: Array, box: Box) -> Array:
         if self.dtype.hasobject:
-            return as_strings(stored)
+            return as_strings(stored, self.old_width)
         texts = stored if self.old_width is None else _joined(stored)
         kind = self.dtype.kind
         width = (
