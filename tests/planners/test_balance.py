@@ -39,6 +39,11 @@ def test_the_source_s_chunks_come_before_balance_and_the_plan_says_so():
     assert "come before balance" in variable.reasons[-1]
 
 
+def test_a_few_blocks_are_evened_too():
+    final = planned({"time": 1416, "level": 13, "lat": 32, "lon": 64}, (1, 13, 32, 64)).final
+    assert busiest_over_mean(final, 2) <= 1.05
+
+
 def test_given_chunks_are_never_nudged():
     assert planned(where=site(workers=64), chunks="time=73").final.chunks == (73, 13, 128, 256)
 

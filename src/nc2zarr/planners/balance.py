@@ -3,8 +3,10 @@
 import dataclasses
 import itertools
 from collections.abc import Iterator
+from functools import partial
 
 from nc2zarr.model.box import Box, Shape, ceil_div, replaced
+from nc2zarr.model.plan import Pass
 from nc2zarr.planners.chunks import is_negotiable
 from nc2zarr.planners.passes import Copy, plan_pass
 from nc2zarr.planners.reading import size_bounds
@@ -17,7 +19,7 @@ Grids = tuple[Shape, Shape | None]
 # How far a length may move, as a factor, and how many lengths are tried on an axis.
 _REACH, _TRIES = 2, 200
 # So many of the layouts whose objects promise to balance are planned in full.
-_MOST_PLANNED = 32
+_MOST_PLANNED = 20
 _THIN = 4
 # Balance is not worth a copy that takes this much longer.
 _SLOWER = 1.3
@@ -74,6 +76,19 @@ def _candidates(wish: Wish, site: Site, chunks: Shape, shards: Shape | None) -> 
             yield new_chunks, None if objects == new_chunks else objects
 
 
+def _most_promising(wish: Wish, site: Site, first: Pass) -> list[Grids]:
+    """Rank the layouts twice: with blocks as wide as now, and with blocks of one object."""
+    wide = tuple(b if b > o else 1 for b, o in zip(first.block, first.objects, strict=True))
+
+    def busiest(block: Shape, grids: Grids) -> float:
+        unit = tuple(map(max, block, grids[1] or grids[0]))
+        return float(max(busiest_share(wish.extent, unit, wish.itemsize, site.workers), BALANCE))
+
+    candidates = list(_candidates(wish, site, first.chunks, first.shards))
+    ranked = (sorted(candidates, key=partial(busiest, block)) for block in (wide, (1,) * len(wide)))
+    return list(dict.fromkeys(grids for ranking in ranked for grids in ranking[:_MOST_PLANNED]))
+
+
 def evened(wish: Wish, site: Site, own: Grids) -> Grids:
     """Return the nearest grids that balance, or these if they do or if none is near.
 
@@ -83,13 +98,8 @@ def evened(wish: Wish, site: Site, own: Grids) -> Grids:
     first, seconds = plan_pass(copy, site)
     if is_balanced(first.regions, wish.itemsize, site.workers):
         return own
-
-    def promise(grids: Grids) -> float:
-        busiest = busiest_share(wish.extent, grids[1] or grids[0], wish.itemsize, site.workers)
-        return float(max(busiest, BALANCE))
-
     best, least_seconds = own, _SLOWER * seconds
-    for chunks, shards in sorted(_candidates(wish, site, *own), key=promise)[:_MOST_PLANNED]:
+    for chunks, shards in _most_promising(wish, site, first):
         step, taken = plan_pass(dataclasses.replace(copy, chunks=chunks, shards=shards), site)
         if (
             taken < least_seconds

@@ -1,0 +1,70 @@
+#!/usr/bin/env bash
+# Install the wheel, and the last commit by its git URL, into empty environments outside the
+# checkout, and convert there. Both are done on the oldest Python with the lowest declared versions
+# of the dependencies, and on the newest Python with the newest.
+# Usage: package.sh [PYTHON_VERSION]...
+set -euo pipefail
+
+OLDEST=3.11
+NEWEST=3.14 # the newest that h5py has wheels for
+ROOT=$(cd "$(dirname "$0")/.." && pwd)
+PLACE=$(mktemp -d)
+trap 'rm -rf "$PLACE"' EXIT
+cd "$PLACE"
+unset PYTHONPATH PYTHONDONTWRITEBYTECODE VIRTUAL_ENV
+export AWS_EC2_METADATA_DISABLED=true
+
+python3 -m venv tools
+tools/bin/pip install --quiet uv
+uv() { "$PLACE/tools/bin/uv" --quiet "$@"; }
+
+# Prints the path of a Python: one that is installed, or else conda-forge's.
+find_python() {
+    uv python find --system --no-python-downloads "$1" 2>/dev/null && return
+    micromamba create --yes --quiet --prefix "$PLACE/python$1" -c conda-forge "python=$1" >&2
+    echo "$PLACE/python$1/bin/python"
+}
+
+# Takes a name, a Python, a file of pinned versions and what to install.
+try() (
+    echo "== $1"
+    uv venv --python "$2" "$1"
+    cd "$1"
+    uv pip install --python bin/python --constraint "$3" "$4"
+    export PATH=$PWD/bin:$PATH
+    nc2zarr --version
+
+    for storage in deflate packed; do
+        nc2zarr sample --quiet $storage.nc --storage $storage --days 1
+        nc2zarr convert --quiet $storage.nc $storage.zarr --verify full --fs gpfs
+    done
+    nc2zarr sample --quiet next.nc --start 2018-01-02 --days 1
+    nc2zarr convert --quiet next.nc deflate.zarr --append --executor dask --workers 2
+    nc2zarr verify --quiet deflate.zarr deflate.nc next.nc
+    nc2zarr rechunk --quiet deflate.zarr v2.zarr --zarr-format 2 --access timeseries \
+        --max-memory 2MiB
+    nc2zarr derive --quiet v2.zarr 'speed=magnitude(u,v)'
+    nc2zarr query --quiet v2.zarr 'speed > 30'
+    nc2zarr plan --quiet deflate.nc --plot plan.png >/dev/null
+    nc2zarr bench-read --quiet v2.zarr --patterns map --repeat 1 --report reads.html >/dev/null
+    python -c '
+import nc2zarr, xarray
+nc2zarr.convert("next.nc", "next.zarr")
+xarray.testing.assert_identical(xarray.open_zarr("next.zarr"), xarray.open_dataset("next.nc"))'
+
+    nc2zarr convert next.nc repository --icechunk 2>refusal.txt || [ $? = 2 ]
+    grep "pip install .*\[icechunk\]" refusal.txt
+)
+
+uv build --wheel --out-dir dist "$ROOT"
+[ $# -gt 0 ] || set -- $OLDEST $NEWEST
+for version in "$@"; do
+    resolution=$([ "$version" = $OLDEST ] && echo lowest-direct || echo highest)
+    python=$(find_python "$version")
+    # To uv a wheel's dependencies are not direct ones, so the floors come from the project.
+    uv pip compile --python "$python" --resolution "$resolution" "$ROOT/pyproject.toml" \
+        --output-file "pins-$version.txt" >/dev/null
+    try "wheel-$version" "$python" "$PLACE/pins-$version.txt" "$PLACE"/dist/*.whl
+    try "git-$version" "$python" "$PLACE/pins-$version.txt" "git+file://$ROOT"
+done
+echo "The package installs and converts."
