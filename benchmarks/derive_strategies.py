@@ -26,6 +26,7 @@ READS = (0, 1, 3, 10, 30, 100, 1000)
 # Each script times the search alone, after its imports.
 OURS = """
 import sys, time
+import numcodecs
 from nc2zarr.options.querying import QueryRequest
 from nc2zarr.workflows.query import query
 began = time.perf_counter()

@@ -38,10 +38,13 @@ def find_entries(array: StoredArray, box: Box) -> dict[Index, Entry]:
 def set_stamps(array: StoredArray, box: Box, records: Array, found: Mapping[Index, Entry]) -> None:
     """Note each object in the records of a box's chunks."""
     spec = array.spec
-    chunks = box.in_tiles(spec.chunks)
-    for place, held in chunks.tiles(grid_shape(spec.objects, spec.chunks)):
-        part = records[*held.within(chunks), ...]
-        part["size"], part["stamp"] = stamp(found.get(place))
+    chunks, objects = box.in_tiles(spec.chunks), box.in_tiles(spec.objects)
+    stamps = np.array([stamp(found.get(place)) for place in objects.indices()], "u8")
+    stamps = stamps.reshape(*objects.shape, 2)
+    for axis, each_holds in enumerate(grid_shape(spec.objects, spec.chunks)):
+        holders = np.arange(chunks.start[axis], chunks.stop[axis]) // each_holds
+        stamps = stamps.take(holders - objects.start[axis], axis)
+    records["size"], records["stamp"] = stamps[..., 0], stamps[..., 1]
 
 
 def present_records(array: StoredArray) -> Array:
