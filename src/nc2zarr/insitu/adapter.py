@@ -21,7 +21,7 @@ from nc2zarr.options.declare import build
 from nc2zarr.options.streaming import Passing, Streaming
 
 if TYPE_CHECKING:
-    import xarray
+    from xarray import DataArray
 
 Blocks = Mapping[int, BlockRef]
 
@@ -230,7 +230,7 @@ class Series:
         name = f"{self.name}-{step}-{self._window.stream.run}"
         return _dask_array(name, self._catalog.arrays[self.name], blocks)
 
-    def _label(self, array: Any, lead: tuple[str, ...], steps: Any) -> "xarray.DataArray":
+    def _label(self, array: Any, lead: tuple[str, ...], steps: Any) -> "DataArray":
         import xarray
 
         coords: dict[str, Any] = {STEP: (lead, np.array(steps, np.int64), STEP_ATTRS)}

@@ -109,14 +109,15 @@ class Bridge:
         if name not in self._blocks:
             hint = did_you_mean(str(name), self._blocks)
             raise RefusedError(f"The bridge has no description of '{name}'. {hint}")
-        values = self._blocks[name].interior(block)
+        described = self._blocks[name]
+        values = described.interior(block)
         current = self._reach(name, step)
         if not (self._uplink.wanted() and name in current.owed):
             return False
         if not current.sent:
             current.dropped = not self._uplink.admit(current.number, wait=self._waits)
         if not current.dropped:
-            self._uplink.send_block(name, current.number, values)
+            self._uplink.send_block(name, current.number, values, described.dtype)
         current.sent.append(name)
         current.owed.remove(name)
         if not current.owed:
@@ -158,12 +159,11 @@ class Bridge:
         return self._step
 
     def _begin(self, step: int) -> None:
-        values = self._values | {STEP: step}
-        due = {
-            name
-            for name, conditions in self._conditions.items()
-            if step % self._every == 0 and all(evaluate(c, values) for c in conditions)
-        }
+        due = set() if step % self._every else set(self._conditions)
+        for name, conditions in self._conditions.items():
+            for condition in conditions:
+                if name in due and not evaluate(condition, self._values | {STEP: step}):
+                    due.remove(name)
         self._seal()
         self._step = _Step(step, due & self._held, sealed=not (due and self._held))
         if not self._step.owed:

@@ -28,12 +28,14 @@ class Tiling:
     edges: tuple[Shape, ...]
     owners: Array
 
-    def cells(self, box: Box) -> tuple[slice, ...]:
-        """Return the part of `owners` that a box touches."""
-        return tuple(
+    def cells(self, box: Box) -> Array:
+        """Return a view of the part of `owners` that a box touches."""
+        spans = (
             slice(bisect.bisect_right(edges, low) - 1, bisect.bisect_left(edges, high))
             for edges, low, high in zip(self.edges, box.start, box.stop, strict=True)
         )
+        index: Any = (*spans, ...)
+        return np.asarray(self.owners[index])
 
     def cell(self, index: Shape) -> Box:
         places = list(zip(self.edges, index, strict=True))
@@ -43,7 +45,7 @@ class Tiling:
         return self.blocks[rank].size * self.variable.itemsize
 
     def ranks(self, box: Box) -> list[int]:
-        return list(map(int, np.unique(self.owners[*self.cells(box), ...])))
+        return list(map(int, np.unique(self.cells(box))))
 
 
 @dataclass(frozen=True, eq=False)
@@ -97,7 +99,7 @@ def _tile(name: str, said: Mapping[int, Any]) -> Tiling:
         )
     tiling = Tiling(variable, blocks, edges, np.full(grid, -1, np.int32))
     for rank, box in blocks.items():
-        cells = tiling.owners[*tiling.cells(box), ...]
+        cells = tiling.cells(box)
         if (other := int(cells.max())) >= 0:
             raise RefusedError(
                 f"The blocks of '{name}' on ranks {other} and {rank} overlap in "

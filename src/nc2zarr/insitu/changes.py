@@ -10,6 +10,7 @@ from nc2zarr.insitu.field import STEP
 from nc2zarr.insitu.source import StepSource
 from nc2zarr.insitu.stream import Step, Stream
 from nc2zarr.model.events import Listener, Notice
+from nc2zarr.model.schema import Array
 from nc2zarr.options.request import Request
 from nc2zarr.sources.base import load
 from nc2zarr.sources.edits.steps import after_joining
@@ -77,7 +78,7 @@ def prepare_steps(
     return change and replace(change, extras={**change.extras, **section})
 
 
-def _placeable(steps: Sequence[Step], stored: np.typing.ArrayLike, listen: Listener) -> list[Step]:
+def _placeable(steps: Sequence[Step], stored: Array, listen: Listener) -> list[Step]:
     """A restart may bring a step that the first run dropped, but a store grows only at its end."""
     numbers = np.array([step.number for step in steps], np.int64)
     fits = (numbers > np.max(stored, initial=-1)) | np.isin(numbers, stored)

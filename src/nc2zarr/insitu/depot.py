@@ -10,6 +10,7 @@ import dataclasses
 import secrets
 import socket
 import threading
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
@@ -91,13 +92,13 @@ class Depot:
     def awaits_ranks(self, worker: "Worker") -> bool:
         return worker is self._worker and self._tally is None and self._last_word is None
 
-    def block(self, key: BlockKey) -> Array:
-        """Return a block of a step that the consumer has taken and still holds."""
+    def piece(self, key: BlockKey, spans: Iterable[slice]) -> Array:
+        """Return a part of a block, at a step that the consumer has taken and still holds."""
         try:
             block: Any = self._worker.data[key]
         except KeyError:
             raise Nc2zarrError(f"The Dask worker {self.door.worker} lost {key}.") from None
-        return np.asarray(block)
+        return np.asarray(block[*spans, ...])
 
     def _accept(self, listener: socket.socket) -> None:
         with listener:
@@ -124,7 +125,7 @@ class Depot:
     def _read(self, link: Link, timeout: float) -> None:
         for key, spans in link.receive()["pieces"]:
             try:
-                piece = self.block(tuple(key))[*(slice(*span) for span in spans), ...]
+                piece = self.piece(tuple(key), (slice(*span) for span in spans))
             except Nc2zarrError as error:
                 return link.send(failure_message(error))
             link.send({"op": "piece"}, np.ascontiguousarray(piece).reshape(-1).view(np.uint8).data)

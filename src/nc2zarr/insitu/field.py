@@ -55,7 +55,7 @@ class Field:
 
 @dataclass(frozen=True)
 class Block:
-    """A checked `Field`. `box` is its place in the array, `inner` its place in the buffer."""
+    """A checked `Field`. `box` is its place in the array, and `inner` picks it from a buffer."""
 
     name: str
     dims: tuple[str, ...]
@@ -63,14 +63,14 @@ class Block:
     dtype: DType
     attrs: dict[str, Any]
     box: Box
-    inner: Box
+    inner: Any
     padded: Shape
     when: str | None
 
     def interior(self, block: Any) -> Array:
         """Return a view of a published buffer without its ghost cells."""
         values = np.asarray(block)
-        if values.dtype.newbyteorder("=") != self.dtype:
+        if values.dtype != self.dtype and values.dtype.newbyteorder("=") != self.dtype:
             raise RefusedError(
                 f"'{self.name}' is described as {self.dtype}, but the block is {values.dtype}. "
                 "Convert the block, or correct the description."
@@ -81,12 +81,12 @@ class Block:
                 f"This rank's block of '{self.name}' is described as {format_shape(self.padded)}"
                 f"{ghosts}, but it is {format_shape(values.shape)}."
             )
-        if hasattr(block, "mask") and np.ma.getmaskarray(block)[*self.inner.slices, ...].any():
+        if hasattr(block, "mask") and np.ma.getmaskarray(block)[self.inner].any():
             raise RefusedError(
                 f"The block of '{self.name}' has masked cells, and a mask does not travel. "
                 "Publish block.filled(VALUE), and describe that value as _FillValue."
             )
-        return values[*self.inner.slices, ...]
+        return values[self.inner]
 
     def to_json(self) -> dict[str, Any]:
         shared = {"dims": self.dims, "shape": self.shape, "dtype": self.dtype.name}
@@ -125,7 +125,7 @@ def _check(name: str, field: Field) -> Block:
     padded = tuple(map(operator.add, inner.stop, high))
     attrs = encode_attrs(field.attrs, dtype)
     when = None if field.when is None else parse(str(field.when)).text
-    return Block(name, dims, shape, dtype, attrs, box, inner, padded, when)
+    return Block(name, dims, shape, dtype, attrs, box, (*inner.slices, ...), padded, when)
 
 
 def check_name(name: object) -> str:
@@ -160,7 +160,7 @@ def _ghosts(ghost: Any, length: int) -> tuple[Shape, Shape]:
 
 def numeric_type(dtype: Any) -> DType:
     try:
-        found = np.dtype(dtype).newbyteorder("=")
+        found: DType = np.dtype(dtype).newbyteorder("=")
     except (TypeError, ValueError, SyntaxError):
         found = np.dtype(object)
     too_wide = found.itemsize > (16 if found.kind == "c" else 8)

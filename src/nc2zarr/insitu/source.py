@@ -58,7 +58,7 @@ class BlockReader:
 
     def read(self, box: Box, out: Array) -> None:
         wanted, name = Box(box.start[1:], box.stop[1:]), self.variable.name
-        layers = {}
+        layers: dict[int, Any] = {}
         for at, index in enumerate(range(box.start[0], box.stop[0])):
             if (step := self.steps[index]) is None:
                 out[at] = _marker(self.variable)
@@ -75,7 +75,7 @@ class BlockReader:
                     ]
             if depot := local_depot(door):
                 for key, inside, target in pieces:
-                    target[...] = depot.block(key)[*inside, ...]
+                    target[...] = depot.piece(key, inside)
             elif pieces:
                 _fetch(door, pieces)
 

@@ -4,12 +4,17 @@ import queue
 import threading
 from typing import Any
 
+import numpy as np
+
 from nc2zarr.errors import Nc2zarrError
 from nc2zarr.executors.shelf import Shelf
 from nc2zarr.insitu.link import LinkError, Message, failure_from, failure_message, start_thread
 from nc2zarr.insitu.offer import find_worker
 from nc2zarr.insitu.pool import Pool
-from nc2zarr.model.schema import Array
+from nc2zarr.model.schema import Array, DType
+
+# The allocator itself reuses smaller buffers.
+_POOLED_BYTES = 128 * 1024
 
 
 class Uplink:
@@ -46,7 +51,7 @@ class Uplink:
     def admit(self, step: int, *, wait: bool) -> bool:
         """Count a step as in flight, if there is room for it or once there is."""
         with self._changed:
-            if wait:
+            if wait and len(self._in_flight) >= self._buffer:
                 self._changed.wait_for(
                     lambda: not self.wanted() or len(self._in_flight) < self._buffer
                 )
@@ -55,14 +60,16 @@ class Uplink:
             self._in_flight.add(step)
             return True
 
-    def send_block(self, name: str, step: int, values: Array) -> None:
+    def send_block(self, name: str, step: int, values: Array, dtype: DType) -> None:
         """Queue a copy. Column-major values stay so, which spares the rank a transposition."""
-        strides = [abs(s) for s, n in zip(values.strides, values.shape, strict=True) if n > 1]
-        order: Any = "F" if strides and strides[0] < strides[-1] else "C"
-        copy, dtype = self._pool.take(values.nbytes), values.dtype.name
-        copy.view(dtype).reshape(values.shape, order=order)[...] = values
-        layout = {"shape": values.shape, "dtype": dtype, "order": order, "bytes": values.nbytes}
-        self._outbox.put(({"op": "block", "name": name, "step": step, **layout}, copy))
+        if values.nbytes < _POOLED_BYTES:
+            copy = values.astype(dtype, order="K")
+        else:
+            strides = [abs(s) for s, n in zip(values.strides, values.shape, strict=True) if n > 1]
+            order: Any = "F" if strides[0] < strides[-1] else "C"
+            copy = self._pool.take(values.nbytes).view(dtype).reshape(values.shape, order=order)
+            copy[...] = values
+        self._outbox.put(({"op": "block", "name": name, "step": step}, copy))
 
     def seal(self, step: int, names: list[str], dropped: bool) -> None:
         self._outbox.put(({"op": "seal", "step": step, "names": names, "dropped": dropped}, None))
@@ -96,10 +103,19 @@ class Uplink:
     def _send(self, message: Message, copy: Array | None) -> None:
         if copy is None:
             self._link.send(message)
-        elif self._shelf and copy.nbytes > self._shelf.threshold:
-            self._link.send(message | {"reference": self._door.pack(self._shelf.put(copy.data))})
+            return
+        order: Any = "F" if copy.flags.f_contiguous else "C"
+        data = copy.ravel(order).view(np.uint8).data
+        message |= {
+            "shape": copy.shape,
+            "dtype": copy.dtype.str,
+            "order": order,
+            "bytes": len(data),
+        }
+        if self._shelf and len(data) > self._shelf.threshold:
+            self._link.send(message | {"reference": self._door.pack(self._shelf.put(data))})
         else:
-            self._link.send(message, copy.data)
+            self._link.send(message, data)
 
     def _listen(self) -> None:
         try:
