@@ -27,7 +27,7 @@ _TASK_CHUNKS = 2000
 _CHECK_BUFFERS = 3
 # A comparison holds a block from each reader, their own copies, and masks.
 _COMPARE_BUFFERS = 6
-_SAMPLED_VARIABLES, _SAMPLED_VALUES = 64, 1 << 16
+_SAMPLED_VARIABLES, _SAMPLED_VALUES, _SAMPLED_FILES = 64, 1 << 16, 4
 
 
 def check_receipts(
@@ -124,7 +124,11 @@ class Sample:
 def _sample_boxes(pair: Pair) -> list[Box]:
     """Return the last corner and one other place. Each costs one chunk on either side."""
     whole, chunks = pair.box, pair.array.spec.chunks
-    if whole.size <= _SAMPLED_VALUES and whole.in_tiles(chunks).size <= 2:
+    # Each file is slow to open, and an archive's files mostly follow each other on the first axis.
+    length = pair.variable.shape[0] if whole.start else 1
+    steps = max(_SAMPLED_FILES * length // max(len(pair.source.files), 1), _SAMPLED_FILES)
+    is_small = whole.size <= _SAMPLED_VALUES and whole.in_tiles(chunks).size <= 2
+    if is_small and max(whole.shape[:1], default=0) <= steps:
         return [whole]
     seeded = random.Random(f"{pair.variable.name} {whole}")
     boxes = []
@@ -133,6 +137,7 @@ def _sample_boxes(pair: Pair) -> list[Box]:
         cell = box.widened(chunks).overlap(box.widened(pair.variable.source_chunks or chunks))
         cell = cell.overlap(whole)
         tile = slab(cell.shape, (1,) * len(point), _SAMPLED_VALUES)
+        tile = (min(tile[0], steps), *tile[1:])
         start = tuple(map(max, cell.start, map(int.__sub__, box.stop, tile)))
         boxes.append(Box(start, tuple(map(int.__add__, start, tile))).overlap(cell))
     return list(dict.fromkeys(boxes))
