@@ -1,5 +1,6 @@
 """Carry a verified job into an Icechunk repository, as one commit."""
 
+import inspect
 import os
 from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -82,7 +83,10 @@ class Transaction:
                     self._repository.reset_branch(BRANCH, snapshot, from_snapshot_id=tip)
                     self._flush()
                 else:
-                    self._session.commit(message, metadata=metadata)
+                    # A new manifest may be the only change, which Icechunk 2 must be told.
+                    known = inspect.signature(self._session.commit).parameters
+                    options = {"allow_empty": True} if "allow_empty" in known else {}
+                    self._session.commit(message, metadata=metadata, **options)
             except (library().ConflictError, library().IcechunkError):
                 latest = next(self._repository.ancestry(branch=BRANCH))
                 # The commit may have worked, and only its reply been lost.

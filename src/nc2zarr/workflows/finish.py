@@ -61,11 +61,13 @@ def _pair(work: Work, name: str, box: Box) -> Pair:
 
 
 def _failure(work: Work, findings: Findings) -> str:
+    files = work.source.files
+    source = files[0].name if len(files) == 1 else f"one of the {len(files):,} sources"
     way_out = (
         "Check the disk. --resume writes those regions again."
         if findings.spoilt
-        else "Two readers disagree, so a source changed meanwhile or one of them has a fault. "
-        "If --overwrite ends the same way, please report it."
+        else f"Two readers disagree, so {source if files else 'the source'} may be damaged or may "
+        "have changed meanwhile. If it is sound and --overwrite ends so too, please report it."
     )
     count = counted(findings.fault_count, "fault")
     lines = [f"  {fault}" for fault in findings.faults[:10]]
@@ -164,7 +166,7 @@ def _commit_to_repository(work: Work, staged: Storage) -> None:
     transaction = Transaction(tip)
     if job.mode == "replace":
         transaction.clear()
-    # Icechunk takes no commit without a change, so the root is always set.
+    # Icechunk 1 takes no commit without a change, so the root is always set.
     nodes = {path: job.catalog.nodes[path] for path in ("", *_changed_nodes(work))}
     transaction.describe({k: d for path, n in nodes.items() for k, d in n.documents(path).items()})
     entries = list(staged.walk())

@@ -17,7 +17,7 @@ from nc2zarr.sources.listing import is_store
 from nc2zarr.sources.zarr import ZarrSource
 from nc2zarr.storage.base import Storage
 from nc2zarr.storage.open import open_storage
-from nc2zarr.storage.urls import public
+from nc2zarr.storage.urls import kind_of, public
 from nc2zarr.store.attributes import to_json
 from nc2zarr.store.catalog import METADATA_NAMES
 from nc2zarr.store.commit import has_commit
@@ -72,7 +72,7 @@ class Description:
 
 def info(location: str, remote: Remote, listen: Listener) -> Description:
     storage = open_storage(location, remote)
-    is_folder = storage.path is not None or not location.lower().endswith((".nc", ".nc4"))
+    is_folder = storage.path is not None or _may_be_folder(location, remote)
     job = read_job(storage) if is_folder else None
     is_committing = is_folder and has_commit(storage)
     if job and (job.mode == "create" or is_committing):
@@ -87,6 +87,13 @@ def info(location: str, remote: Remote, listen: Listener) -> Description:
     for name, item in described.variables.items():
         described.warnings += _layout_warnings(name, item, described.kind)
     return described
+
+
+def _may_be_folder(url: str, remote: Remote) -> bool:
+    """A web server refuses any other address than the one that was signed."""
+    if kind_of(url) == "https":
+        return is_store(url, remote)
+    return not url.lower().endswith((".nc", ".nc4"))
 
 
 def _item(variable: Variable, chunks: Shape | None, **known: Any) -> dict[str, Any]:

@@ -1,0 +1,49 @@
+"""Storage that fails on the Nth operation, for every N. fuzz/reliability.py has more forms."""
+
+from collections import Counter
+
+import pytest
+from support.needs import slow
+from support.ordeals import bucket_failures, disk_failures, power_losses
+from support.trials import KINDS, Prefix, Trial
+
+# What readers may see after a failure, in the order that a job goes through them.
+STATES = {
+    "create": {"nothing", "new"},
+    "overwrite": {"old", "nothing", "new"},
+    "append": {"old", "new"},
+}
+
+
+def small(folder, kind, *flags, **options):
+    """Two chunks. In an append, the first was partly filled."""
+    return Trial(folder, kind, flags, shape=(3, 2, 2), **options)
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_a_power_loss_at_any_change_loses_nothing(tmp_path, kind):
+    flags = ["--sync"] if kind == "create" else []
+    assert set(power_losses(small(tmp_path, kind, *flags))) == STATES[kind]
+
+
+def test_without_sync_a_power_loss_is_mended_or_reported(tmp_path):
+    seen = Counter(power_losses(small(tmp_path, "create"), step=2))
+    assert seen["nothing"] > 5
+    assert seen["reported"]
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_one_failed_change_is_reported_and_loses_nothing(tmp_path, kind):
+    slow()
+    assert set(disk_failures(small(tmp_path, kind), lasting=False)) == STATES[kind]
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_a_bucket_that_goes_away_at_any_request_loses_nothing(tmp_path, kind):
+    trial = small(tmp_path, kind, where=Prefix)
+    assert set(bucket_failures(trial, "lose", lasting=True, reads=False)) == STATES[kind]
+
+
+def test_a_repository_gets_one_commit_wherever_the_disk_fails(tmp_path):
+    trial = small(tmp_path, "append", "--icechunk")
+    assert set(disk_failures(trial, lasting=True, step=5)) == {"old", "new"}
