@@ -1,5 +1,6 @@
 """Conversions on the real one-node Slurm of .ci/services/slurm.sh."""
 
+import functools
 import os
 import signal
 import subprocess
@@ -79,11 +80,13 @@ def test_a_worker_that_is_cancelled_in_mid_run_is_replaced(queue, stalled):
 
 @pytest.mark.parametrize(("number", "status"), [(signal.SIGINT, 130), (signal.SIGTERM, 143)])
 def test_a_signal_cancels_every_job(queue, stalled, number, status):
-    process = spawn("convert", "in.nc", "out.zarr", *ON_SLURM, *CHUNKS)
+    # A shell starts its background jobs with Ctrl-C ignored, and children inherit that.
+    listening = functools.partial(signal.signal, signal.SIGINT, signal.SIG_DFL)
+    process = spawn("convert", "in.nc", "out.zarr", *ON_SLURM, *CHUNKS, preexec_fn=listening)
     stalled()
     process.send_signal(number)
-    assert "Traceback" not in process.communicate()[1]
-    assert process.returncode == status
+    said = process.communicate()[1]
+    assert (process.returncode, "Traceback" in said) == (status, False), said
     assert (queue.active("--states=PENDING,RUNNING"), litter()) == ([], [])
     run("convert", "in.nc", "out.zarr", "--resume")
     assert_same("out.zarr", "in.nc")

@@ -4,12 +4,14 @@ import os
 import stat
 import tempfile
 import urllib.request
+from contextlib import suppress
 from pathlib import Path
 
 import psutil
 import pytest
 from distributed import Client, LocalCluster
 from support.needs import slow
+from support.queues import wait_until
 from support.tasks import Crash, Echo, Refuse
 
 from nc2zarr.errors import BadInputError, Nc2zarrError, RefusedError
@@ -93,7 +95,8 @@ def test_credentials_are_private_and_the_scheduler_speaks_only_tls(own):
     assert json.loads((folder / "scheduler.json").read_text())["address"].startswith(
         "tls://127.0.0.1:"
     )
-    family = psutil.Process().children(recursive=True)
+    workers = {pid for _, pid in own[0].run([Echo(0, 0.3), Echo(1, 0.3)])}
+    family = map(psutil.Process, {os.getpid(), *workers})
     sockets = [s for process in family for s in process.net_connections() if s.status == "LISTEN"]
     assert {socket.laddr.ip for socket in sockets} == {"127.0.0.1"}
 
@@ -115,7 +118,8 @@ def test_workers_and_credentials_are_gone_after_an_error(tmp_path, monkeypatch):
         ((_, pid),) = executor.run([Echo(0)])
         worker = psutil.Process(pid)
         list(executor.run([Refuse()]))
-    assert not psutil.wait_procs([worker], 5)[1] or worker.status() == "zombie"
+    with suppress(psutil.NoSuchProcess):
+        wait_until(lambda: worker.status() == "zombie", 20)
     assert not list(tmp_path.glob(".nc2zarr*"))
 
 

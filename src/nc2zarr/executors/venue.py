@@ -68,7 +68,8 @@ def choose_venue(
     too_many = (resources.workers or 0) > cores
     if too_many and (dialect := prepared_queue(cluster)):
         return Queue(dialect, cluster, resources, fs)
-    return Threads(here, _login_advice(resources, too_many=too_many))
+    advice = _login_advice(resources, too_many=too_many)
+    return Threads(here, None if advice and prepared_queue(cluster) else advice)
 
 
 def _reaches_other_nodes(allocation: Allocation | None) -> bool:

@@ -43,6 +43,8 @@ def worker_command(folder: str, workers: int, name: str, python: str | None = No
 
 async def _serve(place: Rendezvous, name: str) -> None:
     from distributed import Worker
+    from distributed.comm import get_address_host
+    from distributed.utils import get_ip
 
     class Expendable(Worker):
         """Leaves at once, so that nothing is written after the conversion has let go."""
@@ -60,6 +62,8 @@ async def _serve(place: Rendezvous, name: str) -> None:
         name=name,
         nthreads=1,
         interface=interface,
+        # Given neither, Dask would listen on every network, even for a scheduler on loopback.
+        host=None if interface else get_ip(get_address_host(address)),
         protocol="tls",
         security=place.security(),
         # The plan bounds memory, and a worker holds no results worth spilling.

@@ -1,5 +1,6 @@
 import os
 import subprocess
+import sys
 
 import dask
 import pytest
@@ -167,3 +168,13 @@ def test_any_bytes_survive_bash_on_one_line(words):
     assert len(line.splitlines()) == 1
     printed = subprocess.check_output(["bash", "-c", f"printf '%s\\0' {line}"])
     assert printed.split(b"\0")[:-1] == words
+
+
+def test_loading_dask_jobqueue_leaves_ctrl_c_alone():
+    program = (
+        "import signal; from nc2zarr.executors.queues.base import jobqueue_module\n"
+        "before = signal.getsignal(signal.SIGINT)\n"
+        "jobqueue_module('slurm')\n"
+        "assert signal.getsignal(signal.SIGINT) is before"
+    )
+    subprocess.run([sys.executable, "-c", program], check=True)

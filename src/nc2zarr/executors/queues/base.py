@@ -1,11 +1,15 @@
 """What a job asks for, and what differs between batch systems."""
 
+import functools
+import importlib
 import math
 import shutil
+import signal
 import subprocess
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass
+from types import ModuleType
 from typing import ClassVar
 
 from nc2zarr.model.sizes import MIB
@@ -123,3 +127,18 @@ def ask(*command: str) -> subprocess.CompletedProcess[str] | None:
         )
     except (OSError, subprocess.TimeoutExpired):
         return None
+
+
+@functools.cache
+def jobqueue_module(system: str) -> ModuleType:
+    """Import dask-jobqueue without letting it set its signal handler.
+
+    That handler turns Ctrl-C into a silent exit with status 0, and setting it fails in a thread.
+    """
+    importlib.import_module("distributed")
+    set_handler = signal.signal
+    signal.signal = lambda *_: None  # type: ignore[assignment]
+    try:
+        return importlib.import_module(f"dask_jobqueue.{system}")
+    finally:
+        signal.signal = set_handler

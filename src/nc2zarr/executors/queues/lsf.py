@@ -5,7 +5,7 @@ import os
 import re
 from collections.abc import Sequence
 
-from nc2zarr.executors.queues.base import Dialect, Needs, Status, ask
+from nc2zarr.executors.queues.base import Dialect, Needs, Status, ask, jobqueue_module
 from nc2zarr.model.sizes import MIB
 
 
@@ -33,15 +33,15 @@ class Lsf(Dialect):
 
     def size(self, needs: Needs) -> list[str] | None:
         from dask import config
-        from dask_jobqueue.lsf import lsf_detect_units, lsf_format_bytes_ceil
 
         shape = needs.shape
         if needs.whole_nodes:
             return [f"-nnodes {shape.nodes}"]
         if shape.one_node:
             return None
-        units = config.get("jobqueue.lsf.lsf-units") or lsf_detect_units()
-        memory = lsf_format_bytes_ceil(needs.node_mib * MIB, units)
+        lsf = jobqueue_module("lsf")
+        units = config.get("jobqueue.lsf.lsf-units") or lsf.lsf_detect_units()
+        memory = lsf.lsf_format_bytes_ceil(needs.node_mib * MIB, units)
         return [f"-n {shape.workers}", f'-R "span[ptile={shape.width}]"', f"-M {memory}"]
 
     def extras(self, needs: Needs) -> list[str]:

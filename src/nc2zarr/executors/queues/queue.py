@@ -1,6 +1,5 @@
 """A queue as the user has set it up: flags first, then the `[site]` preset, then jobqueue.yaml."""
 
-import importlib
 import math
 import os
 import re
@@ -11,7 +10,7 @@ from typing import Any
 
 from nc2zarr import machine
 from nc2zarr.errors import Nc2zarrError, RefusedError
-from nc2zarr.executors.queues.base import Dialect, Needs, Shape
+from nc2zarr.executors.queues.base import Dialect, Needs, Shape, jobqueue_module
 from nc2zarr.executors.queues.shell import quote
 from nc2zarr.executors.queues.slurm import asks_for_memory
 from nc2zarr.model.sizes import GIB, MIB
@@ -54,7 +53,7 @@ class Queue:
     def _settings(self) -> dict[str, Any]:
         from dask import config
 
-        importlib.import_module("dask_jobqueue")  # Its defaults are added on import.
+        jobqueue_module(self.dialect.name)  # Its defaults are added on import.
         return dict(config.get(f"jobqueue.{self.dialect.name}"))
 
     @cached_property
@@ -166,7 +165,7 @@ class Queue:
         walltime = None
         if cluster.walltime or not jobqueue_setting(dialect.name, "walltime"):
             walltime = dialect.clock(cluster.walltime or DEFAULT_WALLTIME)
-        module = importlib.import_module(f"dask_jobqueue.{dialect.name}")
+        module = jobqueue_module(dialect.name)
         job = getattr(module, dialect.job_class)(
             cores=needs.shape.width,
             processes=1,
