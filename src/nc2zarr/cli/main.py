@@ -3,6 +3,7 @@
 import gc
 import importlib
 import os
+import sys
 
 import click
 
@@ -91,6 +92,8 @@ def main() -> None:
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     # Imports make many objects and little garbage; the default threshold scans them repeatedly.
     gc.set_threshold(50_000, 20, 20)
+    # A thread that imports a library would hold up those that return from a codec for 5 ms each.
+    sys.setswitchinterval(0.0005)
     try:
         cli(prog_name="nc2zarr")
     finally:

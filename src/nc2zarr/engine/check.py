@@ -2,7 +2,6 @@
 
 from dataclasses import dataclass
 
-from nc2zarr.engine.buffers import borrow
 from nc2zarr.engine.faults import Fault, Findings
 from nc2zarr.engine.records import checksum
 from nc2zarr.model.box import Box
@@ -39,12 +38,11 @@ class CheckChunks:
         return findings
 
     def _cause(self, reader: ChunkReader, part: Box, fetched: Fetched, record: Array) -> str | None:
-        spec = self.array.spec
         # Another tool's shard may lack a chunk of fill values, so there the checksum decides.
         if fetched is None and record["size"] and not self._has_shard(part):
             return "it is missing"
         try:
-            chunk = reader.decode(fetched, borrow("chunk", spec.chunks, spec.dtype))
+            chunk = reader.decode(fetched)
         except DamagedChunkError as error:
             return str(error)
         inside = chunk[*Box.whole(part.shape).slices, ...]

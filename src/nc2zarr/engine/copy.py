@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from nc2zarr.engine.buffers import borrow
+from nc2zarr.buffers import borrow
 from nc2zarr.engine.crew import Crew, crew_of
 from nc2zarr.engine.records import record_of
 from nc2zarr.model.box import Box, Index, Shape, ceil_div, slab

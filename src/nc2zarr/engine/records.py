@@ -8,11 +8,11 @@ import xxhash
 
 from nc2zarr.model.packing import Packing
 from nc2zarr.model.schema import Array
-from nc2zarr.model.sizes import KIB
+from nc2zarr.model.sizes import MIB
 from nc2zarr.timing import timed
 
 # A piece stays in the processor's cache from its checksum to its maximum.
-_PIECE_BYTES = 512 * KIB
+_PIECE_BYTES = 2 * MIB
 
 
 def checksum(values: Array) -> int:

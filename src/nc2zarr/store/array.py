@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from nc2zarr.buffers import borrow, scratch
 from nc2zarr.model.box import Box, Index, grid_shape
 from nc2zarr.model.schema import Array
 from nc2zarr.model.sizes import MIB
@@ -59,12 +60,10 @@ Fetched = Bytes | DamagedChunkError | None
 
 
 class ChunkReader:
-    """Reads chunks through buffers that it reuses, so each thread needs its own."""
+    """Reads chunks through its thread's buffers, which the next read of any array reuses."""
 
     def __init__(self, array: StoredArray) -> None:
         self._array, self._spec = array, array.spec
-        self._encoded = np.empty(0, "u1")
-        self._chunk: Array | None = None
 
     def fetch(self, box: Box) -> Iterator[tuple[Index, Box, Fetched]]:
         """Yield each touched chunk's place, its part of the box, and its bytes or None if absent.
@@ -83,9 +82,7 @@ class ChunkReader:
         if isinstance(fetched, DamagedChunkError):
             raise fetched
         if out is None:
-            if self._chunk is None:
-                self._chunk = np.empty(self._spec.chunks, self._spec.dtype)
-            out = self._chunk
+            out = borrow("decoded chunk", self._spec.chunks, self._spec.dtype)
         if fetched is None:
             out[...] = self._spec.fill
             return out
@@ -96,17 +93,12 @@ class ChunkReader:
             raise DamagedChunkError(f"it can't be decoded ({error})") from error
         return out
 
-    def _buffer(self, nbytes: int) -> memoryview:
-        if self._encoded.size < nbytes:
-            self._encoded = np.empty(nbytes + nbytes // 8, "u1")
-        return self._encoded[:nbytes].data
-
     def _whole(self, key: str) -> Bytes | None:
         storage = self._array.storage
         try:
             if storage.path is None or not (entry := storage.stat(key)):
                 return storage.read(key)
-            buffer = self._buffer(entry.size)
+            buffer = scratch("stored chunk", entry.size).data
             storage.read_into(key, [(0, buffer)])
         except FileNotFoundError:
             return None
@@ -143,7 +135,7 @@ class ChunkReader:
     def _ranges(
         self, key: str, batch: list[tuple[Index, Box, int, int]], nbytes: int
     ) -> Iterator[tuple[Index, Box, Fetched]]:
-        free, ranges = self._buffer(nbytes), []
+        free, ranges = scratch("stored chunk", nbytes).data, []
         for _, _, offset, length in batch:
             ranges.append((offset, free[:length]))
             free = free[length:]

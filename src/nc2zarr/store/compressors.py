@@ -11,19 +11,10 @@ import numpy as np
 
 from nc2zarr.model.schema import Array
 from nc2zarr.storage.base import Bytes
+from nc2zarr.store import blosc
 
 Config = Mapping[str, Any]
 KNOWN = ("blosc", "zstd", "gzip", "zlib", "crc32c")
-
-_BLOSC_HEADER = struct.Struct("<4xI4xI")
-
-
-def _blosc() -> Any:
-    from numcodecs import blosc
-
-    # Our own threads fill the cores, and Blosc's would write its blocks in any order.
-    blosc.use_threads = False
-    return blosc
 
 
 def compress(config: Config, data: Array | Bytes) -> Bytes:
@@ -31,8 +22,7 @@ def compress(config: Config, data: Array | Bytes) -> Bytes:
     name = config["id"]
     packed: Bytes
     if name == "blosc":
-        settings = {key: value for key, value in config.items() if key != "id"}
-        packed = _blosc().Blosc(**settings).encode(data)
+        packed = blosc.compress(config, data)
     elif name == "zstd":
         from numcodecs import zstd
 
@@ -52,7 +42,7 @@ def decompress(config: Config, data: Bytes, out: Array | None = None) -> Bytes:
     """Return the bytes, or fill the byte array `out` exactly."""
     try:
         if config["id"] == "blosc":
-            return _from_blosc(data, out)
+            return blosc.decompress(data, out).data
         unpacked = _from_others(config["id"], data, None if out is None else out.size)
     except Exception as error:  # each library has error types of its own
         if isinstance(error, MemoryError | ImportError):
@@ -65,19 +55,6 @@ def fill_exactly(out: Array, data: Bytes) -> Bytes:
     if len(data) != out.size:
         raise ValueError(f"it holds {len(data)} bytes, not {out.size}")
     out[:] = np.frombuffer(data, "u1")
-    return out.data
-
-
-def _from_blosc(data: Bytes, out: Array | None) -> Bytes:
-    # Blosc trusts its header, and would read past the end of a short buffer.
-    nbytes, packed = _BLOSC_HEADER.unpack_from(data)
-    if packed != len(data):
-        raise ValueError(f"it is {len(data)} bytes long, but its header says {packed}")
-    if out is None:
-        return bytes(_blosc().decompress(data))
-    if nbytes != out.size:
-        raise ValueError(f"it holds {nbytes} bytes, not {out.size}")
-    _blosc().decompress(data, out)
     return out.data
 
 

@@ -6,9 +6,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from nc2zarr.buffers import borrow
 from nc2zarr.derived.source import DerivedSource
 from nc2zarr.derived.stored import StoreView
-from nc2zarr.engine.buffers import borrow
 from nc2zarr.engine.faults import Fault, Findings
 from nc2zarr.model.box import Box, Shape, slab
 from nc2zarr.model.events import Notice

@@ -6,9 +6,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from nc2zarr.buffers import scratch
 from nc2zarr.model.schema import Array
 from nc2zarr.model.sizes import KIB
-from nc2zarr.sources.netcdf.scratch import scratch
+from nc2zarr.store import blosc
 
 DEFLATE, SHUFFLE, FLETCHER32, BZIP2, BLOSC, ZSTD = 1, 2, 3, 307, 32001, 32015
 
@@ -93,8 +94,6 @@ def _interleave(planes: Array, out: Array) -> None:
     Blosc offers it only as a step of decompression, so the planes are dressed as a Blosc frame:
     one block that is shuffled (0x01), unsplit (0x10), and stored as it is.
     """
-    from numcodecs import blosc
-
     size, start = planes.size, _BLOSC_FRAME.size
     frame = scratch("frame", start + size)
     fields = (2, 1, 0x11, len(planes), size, size, len(frame), start - 4, size)
@@ -146,15 +145,9 @@ def _unzstd(data: Array, size: int) -> Array:
 
 
 def _unblosc(data: Array, size: int) -> Array:
-    from numcodecs import blosc
-
-    # Blosc trusts the sizes in its header.
-    plain_size, _, stored_size = struct.unpack_from("<3I", data.data, 4)
-    if plain_size != size or stored_size > len(data):
-        raise ValueError("another size")
-    plain = scratch("decompressed", size)
-    blosc.decompress(data, plain)
-    return plain
+    # HDF5 may keep the rest of the filter's buffer after the stream.
+    (length,) = struct.unpack_from("<I", data.data, 12)
+    return blosc.decompress(data[:length], scratch("decompressed", size))
 
 
 _DECOMPRESSORS: dict[int, tuple[str, Callable[[Array, int], Any]]] = {

@@ -7,10 +7,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from nc2zarr.buffers import bytes_of, scratch
 from nc2zarr.model.box import Box, Shape
 from nc2zarr.model.schema import Array, DType
 from nc2zarr.sources.netcdf.file import InputFile
-from nc2zarr.sources.netcdf.scratch import bytes_of, scratch
 from nc2zarr.timing import timed
 
 _RANGES_AT_ONCE = 4096

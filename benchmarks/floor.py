@@ -1,0 +1,94 @@
+"""Print the seconds that the codecs and the file system alone need for a verified conversion.
+
+    python floor.py ARRAY_FOLDER SOURCE...
+
+On all cores, with reused buffers, it reads the sources and inflates their chunks; then it reads and
+decodes each chunk of a finished, unsharded array, encodes it again and writes it. It leaves out
+start-up, moving values between the two layouts, checksums and statistics.
+"""
+
+import json
+import math
+import os
+import shutil
+import sys
+import threading
+import time
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import h5py
+import numpy as np
+from numcodecs import blosc
+
+from nc2zarr.sources.netcdf import filters
+
+PIECE = 1 << 20
+HELD = threading.local()
+
+
+def buffer(name, nbytes):
+    if len(vars(HELD).get(name, ())) < nbytes:
+        vars(HELD)[name] = np.empty(nbytes + nbytes // 4, "u1")
+    return vars(HELD)[name][:nbytes]
+
+
+def read(path, offset, nbytes):
+    data, descriptor = buffer("read", nbytes), os.open(path, os.O_RDONLY)
+    count = os.preadv(descriptor, [data], offset)
+    os.close(descriptor)
+    return data[:count]
+
+
+def source_jobs(path):
+    """Yield a call for each deflated chunk of `t`, or else for each piece of the file."""
+    chunks = []
+    if h5py.is_hdf5(path):
+        with h5py.File(path) as file:
+            field = file["t"]
+            if field.compression:
+                field.id.chunk_iter(lambda chunk: chunks.append((chunk.byte_offset, chunk.size)))
+                nbytes = math.prod(field.chunks) * field.dtype.itemsize
+                steps = [filters.Filter(filters.SHUFFLE, field.dtype.itemsize)] * field.shuffle
+                steps.append(filters.Filter(filters.DEFLATE))
+    for place in chunks:
+        yield lambda place=place: filters.decode(read(path, *place), steps, 0, nbytes, None)
+    for offset in () if chunks else range(0, os.path.getsize(path), PIECE):
+        yield lambda offset=offset: read(path, offset, PIECE)
+
+
+def store_jobs(array, copy):
+    meta = json.loads((array / "zarr.json").read_text())
+    dtype = np.dtype(meta["data_type"])
+    nbytes = math.prod(meta["chunk_grid"]["configuration"]["chunk_shape"]) * dtype.itemsize
+
+    def both_ways(number, path):
+        values = buffer("values", nbytes)
+        blosc.decompress(read(path, 0, path.stat().st_size), values)
+        packed = blosc.compress(values.view(dtype), b"lz4", 5, blosc.SHUFFLE)
+        (copy / str(number)).write_bytes(packed)
+
+    for item in enumerate(path for path in (array / "c").rglob("*") if path.is_file()):
+        yield lambda item=item: both_ways(*item)
+
+
+def main(array, sources):
+    blosc.use_threads = False
+    copy = array.with_name("floor")
+    copy.mkdir()
+    jobs = [job for path in sources for job in source_jobs(path)] + list(store_jobs(array, copy))
+    cores = os.cpu_count()
+
+    def share(first):
+        for job in jobs[first::cores]:
+            job()
+
+    began = time.perf_counter()
+    with ThreadPoolExecutor(cores) as pool:
+        list(pool.map(share, range(cores)))
+    print(time.perf_counter() - began)
+    shutil.rmtree(copy)
+
+
+if __name__ == "__main__":
+    main(Path(sys.argv[1]), sys.argv[2:])
