@@ -96,7 +96,7 @@ def evaluate(
     nbytes = sum(out.nbytes for out in outs.values())
     with timed("compute", nbytes), borrowed_buffers() as buffers, np.errstate(all="ignore"):
         for tile in box.pieces(_tile_shape(program, box, max(slots) + 1)):
-            targets = {at: out[*tile.within(box), ...] for at, out in outs.items()}
+            targets = {at: out[tile.key_in(box)] for at, out in outs.items()}
             # A result's own memory serves as its buffer for the steps that lead up to it.
             homes = {slots[at]: out for at, out in targets.items() if out.flags.c_contiguous}
             run = _Tile(program, tile, buffers)

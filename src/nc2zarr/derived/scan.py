@@ -80,7 +80,7 @@ class _Chunks:
         reader = self._readers[name]
         spec = reader.array.spec
         for index, part in box.tiles(spec.chunks):
-            key, target = (name, index), out[*part.within(box), ...]
+            key, target = (name, index), out[part.key_in(box)]
             chunk = Box.tile(index, spec.chunks).overlap(Box.whole(spec.shape))
             self.touched.add(key)
             if key not in self._kept and (
@@ -121,7 +121,7 @@ class Scan:
                 compute(self.condition, box, chunks.read, {self.condition.results[0]: mask})
                 if matches := int(np.count_nonzero(mask)):
                     inner = bounds(mask)
-                    extent, mask = moved(inner, box.start), mask[*inner.slices, ...]
+                    extent, mask = moved(inner, box.start), mask[inner.key]
                     values = {
                         column.variable.name: self._gather(column, extent, mask, chunks)
                         for column in self.columns

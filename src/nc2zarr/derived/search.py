@@ -62,7 +62,7 @@ def candidates(
         known = {name: item.over(program.dims, part, cell) for name, item in statistics.items()}
         live = np.broadcast_to(may_match(program, known), cells.shape)
         for tile_cells in _live_tiles(live, cells, each):
-            found = moved(bounds(live[*tile_cells.within(cells), ...]), tile_cells.start)
+            found = moved(bounds(live[tile_cells.key_in(cells)]), tile_cells.start)
             start, stop = (Box.tile(corner, cell).start for corner in found)
             yield Box(start, stop).overlap(part)
 

@@ -63,7 +63,7 @@ class DerivedReader:
         # Two components can be one step.
         outs = dict(zip(results, parts, strict=True))
         for _, piece in box.tiles(self._piece_shape(box)):
-            views = {at: part[*piece.within(box), ...] for at, part in outs.items()}
+            views = {at: part[piece.key_in(box)] for at, part in outs.items()}
             compute(self.program, piece, read, views)
             pulse()
         for at, part in zip(results, parts, strict=True):

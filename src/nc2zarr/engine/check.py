@@ -45,7 +45,7 @@ class CheckChunks:
             chunk = reader.decode(fetched)
         except DamagedChunkError as error:
             return str(error)
-        inside = chunk[*Box.whole(part.shape).slices, ...]
+        inside = chunk[Box.whole(part.shape).key]
         if not record["known"] or checksum(inside) == int(record["checksum"]):
             return None
         return "it is missing" if fetched is None else "its values do not match their checksum"

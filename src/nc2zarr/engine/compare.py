@@ -34,7 +34,7 @@ class CompareRegion:
             for index, part, got in self._stored(block):
                 if isinstance(got, str):
                     findings.add(Fault(self.name, got, index, self.array.chunk_key(index)))
-                elif fault := self._difference(index, part, got, want[*part.within(block), ...]):
+                elif fault := self._difference(index, part, got, want[part.key_in(block)]):
                     findings.add(fault)
                 pulse(part.size * item_bytes(self.array.spec.dtype))
             findings.values += block.size
@@ -45,7 +45,7 @@ class CompareRegion:
         spec, opened = self.array.spec, self.array.through_zarr()
         chunks = list(block.tiles(spec.chunks))
         try:
-            values = np.asarray(opened[*block.slices, ...], spec.dtype)
+            values = np.asarray(opened[block.key], spec.dtype)
         except (MemoryError, OSError):
             raise
         except Exception as error:  # each codec has error types of its own
@@ -54,7 +54,7 @@ class CompareRegion:
             else:
                 yield from (found for _, part in chunks for found in self._stored(part))
             return
-        yield from ((index, part, values[*part.within(block), ...]) for index, part in chunks)
+        yield from ((index, part, values[part.key_in(block)]) for index, part in chunks)
 
     def _difference(self, index: Index, part: Box, got: Array, want: Array) -> Fault | None:
         same = self.equality.holds(got, want)

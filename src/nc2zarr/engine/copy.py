@@ -69,12 +69,12 @@ class CopyRegion:
         values, corner = borrow("block", block.shape, spec.dtype), self.region.in_tiles(spec.chunks)
 
         def read(piece: Box) -> None:
-            self.reader.read(piece, values[*piece.within(block), ...])
+            self.reader.read(piece, values[piece.key_in(block)])
             pulse()
 
         def write(held: tuple[Index, Box]) -> None:
             for index, part in held[1].tiles(spec.chunks):
-                chunk = _contiguous(values[*part.within(block), ...])
+                chunk = _contiguous(values[part.key_in(block)])
                 records[tuple(map(int.__sub__, index, corner.start))] = record_of(
                     chunk, self.packing
                 )

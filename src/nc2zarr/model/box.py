@@ -3,10 +3,11 @@
 import itertools
 import math
 from collections.abc import Iterator
-from typing import NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
 Shape = tuple[int, ...]
 Index = tuple[int, ...]
+Key = tuple[Any, ...]
 
 
 def ceil_div(count: int, step: int) -> int:
@@ -51,14 +52,20 @@ class Box(NamedTuple):
         return tuple(map(slice, self.start, self.stop))
 
     def within(self, outer: "Box") -> tuple[slice, ...]:
-        """Return the slices that pick this box from an array that holds `outer`.
-
-        Write `array[*box.within(outer), ...]` to get a view of a scalar too.
-        """
+        """Return this box's ranges in an array that holds `outer`."""
         return tuple(
             slice(low - origin, high - origin)
             for low, high, origin in zip(self.start, self.stop, outer.start, strict=True)
         )
+
+    @property
+    def key(self) -> Key:
+        """The index that gives a view of this box, even of a scalar's."""
+        return (*self.slices, ...)
+
+    def key_in(self, outer: "Box") -> Key:
+        """Return the index that gives a view of this box in an array that holds `outer`."""
+        return (*self.within(outer), ...)
 
     def overlap(self, other: "Box") -> "Box":
         """Return the indices in both boxes. Its size is 0 if there are none."""

@@ -4,7 +4,7 @@ import re
 
 from nc2zarr.errors import RefusedError
 
-KIB, MIB, GIB, TIB = (1024**power for power in range(1, 5))
+KIB, MIB, GIB, TIB = 1 << 10, 1 << 20, 1 << 30, 1 << 40
 
 _NUMBER = r"([0-9]{1,20}(?:\.[0-9]{0,20})?|\.[0-9]{1,20})"
 _SIZE = re.compile(_NUMBER + r"\s*(?:([kmgtp])(i?))?(b?)")

@@ -18,7 +18,7 @@ class MemoryReader:
         out[...] = self.read_reference(box)
 
     def read_reference(self, box: Box) -> Array:
-        return self.values[*box.within(self.held), ...]
+        return self.values[box.key_in(self.held)]
 
 
 @dataclass(frozen=True, eq=False)
@@ -28,4 +28,4 @@ class MemorySource:
     files: Sequence[SourceFile] = ()
 
     def reader(self, name: str, box: Box) -> MemoryReader:
-        return MemoryReader(box, self.values[name][*box.slices, ...])
+        return MemoryReader(box, self.values[name][box.key])

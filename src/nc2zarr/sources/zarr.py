@@ -35,11 +35,11 @@ class ZarrReader:
         spec = self.array.spec
         if spec.codec.is_raw and not spec.shards and self.array.storage.path:
             for index, part in box.tiles(spec.chunks):
-                self._read_run(index, part, out[*part.within(box), ...])
+                self._read_run(index, part, out[part.key_in(box)])
             return
         chunks = ChunkReader(self.array)
         for index, part, fetched in chunks.fetch(box):
-            target = out[*part.within(box), ...]
+            target = out[part.key_in(box)]
             if fetched is None:
                 self._absent(index, target)
                 continue
@@ -85,7 +85,7 @@ class ZarrReader:
         )
 
     def read_reference(self, box: Box) -> Array:
-        return np.asarray(self.array.through_zarr()[*box.slices, ...], self.array.spec.dtype)
+        return np.asarray(self.array.through_zarr()[box.key], self.array.spec.dtype)
 
 
 class ZarrSource:

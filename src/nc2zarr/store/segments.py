@@ -150,4 +150,4 @@ class Table:
 
 def _paste(target: Array, held: Box, records: Array, places: Box) -> None:
     if (common := held.overlap(places)).size:
-        target[*common.within(held), ...] = records[*common.within(places), ...]
+        target[common.key_in(held)] = records[common.key_in(places)]

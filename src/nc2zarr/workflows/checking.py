@@ -53,7 +53,8 @@ def check_receipts(
 
     if not (receipts or first):
         return Findings()
-    return _gather(runner, tasks(), runner.at_once(_CHECK_BUFFERS * chunk), step, total)
+    fetched = max((arrays[name].fetch_bytes for name in specs), default=0)
+    return _gather(runner, tasks(), runner.at_once(_CHECK_BUFFERS * chunk + fetched), step, total)
 
 
 def _check_tasks(receipt: Receipt, array: StoredArray, most: int) -> Iterator[CheckChunks]:
@@ -61,7 +62,7 @@ def _check_tasks(receipt: Receipt, array: StoredArray, most: int) -> Iterator[Ch
     items = min(most // item_bytes(array.spec.dtype), _TASK_CHUNKS * math.prod(chunks))
     unit = array.spec.objects if math.prod(array.spec.objects) <= items else chunks
     for box in region.pieces(slab(region.shape, unit, items)):
-        records = receipt.records[*box.in_tiles(chunks).within(region.in_tiles(chunks)), ...]
+        records = receipt.records[box.in_tiles(chunks).key_in(region.in_tiles(chunks))]
         yield CheckChunks(receipt.name, array, region, box, records)
 
 

@@ -49,7 +49,7 @@ class _CheckRanges:
         for (_, part), record, trusted in zip(
             tiles, self.records.flat, self.trusted.flat, strict=True
         ):
-            if trusted and not _agrees(values[*part.within(self.box), ...], record):
+            if trusted and not _agrees(values[part.key_in(self.box)], record):
                 findings.add(Fault(self.name, f"its statistics for {part} differ from its values"))
         pulse(self.nbytes)
         return findings
@@ -93,5 +93,5 @@ def _tasks(view: StoreView, name: str) -> Iterator[_CheckRanges]:
     chunks, records = view.chunks(name), view.records(name)
     assert records is not None
     for box in variable.box.pieces(slab(variable.shape, chunks, _TASK_BYTES // variable.itemsize)):
-        grids = (grid[*box.in_tiles(chunks).slices, ...] for grid in (records, view.trusted(name)))
+        grids = (grid[box.in_tiles(chunks).key] for grid in (records, view.trusted(name)))
         yield _CheckRanges(name, source.reader(name, box), variable.dtype, box, chunks, *grids)

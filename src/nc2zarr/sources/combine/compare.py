@@ -85,7 +85,7 @@ class Comparison:
 
         def revised(item: tuple[Piece, Box]) -> Piece | None:
             piece, box = item
-            found = self._difference(values[*box.within(held), ...], stored.variable, piece, box)
+            found = self._difference(values[box.key_in(held)], stored.variable, piece, box)
             return piece.cut(found) if found else None
 
         items = [(piece, box) for piece in pieces for box in slabs(piece, piece.box)]

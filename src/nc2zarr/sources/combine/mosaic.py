@@ -45,7 +45,7 @@ class Mosaic:
             )
         self._owners = np.full(cells, _NOBODY, "i4")
         for number, piece in enumerate(self._pieces):
-            owners = self._owners[*self._cells(piece.box).slices, ...]
+            owners = self._owners[self._cells(piece.box).key]
             if owners.max() != _NOBODY:
                 hiding = np.unique(owners[owners != _NOBODY])
                 self.overlaps += [(self._pieces[owner], piece) for owner in hiding]
@@ -68,7 +68,7 @@ class Mosaic:
     def first_hole(self, box: Box | None = None) -> Box | None:
         """Return a cell that no piece supplies, of those that a box touches."""
         cells = self._cells(box or Box.whole(self.shape))
-        holes = self._owners[*cells.slices, ...] == _NOBODY
+        holes = self._owners[cells.key] == _NOBODY
         if not holes.any():
             return None
         at = np.unravel_index(holes.argmax(), holes.shape)
@@ -80,13 +80,13 @@ class Mosaic:
         """Yield the pieces in a box, cut so that none overlaps another."""
         if not box.size:
             return
-        for number in np.unique(self._owners[*self._cells(box).slices, ...]):
+        for number in np.unique(self._owners[self._cells(box).key]):
             if number == _NOBODY:
                 continue
             piece = self._pieces[number]
             shown = piece.box.overlap(box)
             cells = self._cells(shown)
-            if cells.size == 1 or (self._owners[*cells.slices, ...] == number).all():
+            if cells.size == 1 or (self._owners[cells.key] == number).all():
                 yield piece.cut(shown)
             else:
                 own = (cell for cell in cells.indices() if self._owners[cell] == number)
@@ -107,7 +107,7 @@ class PatchworkReader:
             out[...] = self.fill
         for reader, part in shown:
             pulse()
-            yield reader, part, out[*part.within(box), ...]
+            yield reader, part, out[part.key_in(box)]
 
     def _touching(self, box: Box) -> Iterator[tuple[Box, Reader]]:
         for held, reader in self.patches:

@@ -36,7 +36,7 @@ class RoundingReader:
     def read(self, box: Box, out: Array) -> None:
         self.inner.read(box, out)
         for piece in Box.whole(out.shape).pieces(slab(out.shape, (1,) * out.ndim, _SLAB_ITEMS)):
-            view = out[*piece.slices, ...]
+            view = out[piece.key]
             view[...] = round_mantissas(view, self.bits, self.markers, self.valid)
 
     def read_reference(self, box: Box) -> Array:

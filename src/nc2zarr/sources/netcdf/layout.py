@@ -25,7 +25,7 @@ class Held:
     values: Array
 
     def read(self, file: InputFile, box: Box, out: Array) -> None:
-        out[...] = self.values[*box.slices, ...]
+        out[...] = self.values[box.key]
 
     def part(self, box: Box) -> "Held":
         return self
@@ -47,7 +47,7 @@ class Padded:
         if stored != box:
             out[...] = self.fill
         if stored.size:
-            self.inner.read(file, stored, out[*stored.within(box), ...])
+            self.inner.read(file, stored, out[stored.key_in(box)])
 
 
 @dataclass(frozen=True, eq=False)

@@ -46,7 +46,7 @@ class ByLibrary:
             with timed("read", piece.size * item_bytes(out.dtype)):
                 arguments = self.address, self.library, piece, out.dtype
                 values = guarded(file, _read, *arguments, variable=self.address.path[-1])
-            out[*piece.within(box), ...] = values
+            out[piece.key_in(box)] = values
 
 
 def guarded(file: InputFile, function: Callable[..., T], *arguments: object, variable: str) -> T:

@@ -52,7 +52,7 @@ class Strided:
                 file.read_into(batch)
             return
         for piece in box.pieces(self._piece_shape(box.shape, axis, file.batch_bytes)):
-            self._read_piece(file, piece, axis, out[*piece.within(box), ...])
+            self._read_piece(file, piece, axis, out[piece.key_in(box)])
 
     def _first_merged_axis(self, shape: Shape, cheap_gap: int) -> int:
         """Return the axis from which on one request, gaps and all, beats several."""
