@@ -26,7 +26,7 @@ class _ComputedArray(BackendArray):
 
     def _pick(self, key: tuple[Any, ...]) -> Any:
         """Compute only the chunks that hold a wanted index, so that a stride costs no memory."""
-        from nc2zarr.model.box import Box
+        from nc2zarr.model.box import Box, key_of
 
         wanted = [
             np.atleast_1d(np.arange(size)[k]) for size, k in zip(self.shape, key, strict=True)
@@ -35,7 +35,7 @@ class _ComputedArray(BackendArray):
         for runs in itertools.product(*map(_runs, wanted, self.chunks)):
             picks = [indices[run] for indices, run in zip(wanted, runs, strict=True)]
             box = Box(*(tuple(int(p[end]) - end for p in picks) for end in (0, -1)))
-            target = out[*runs, ...]
+            target = out[key_of(runs)]
             if all((np.diff(pick) == 1).all() for pick in picks):
                 self.reader.read(box, target)
             else:
@@ -107,7 +107,7 @@ def _open_view(location: Any, storage_options: Mapping[str, str] | None) -> "Sto
 def _open_group(view: "StoreView", path: str, options: Mapping[str, Any]) -> xarray.Dataset:
     catalog, dropped = view.store.catalog, options.get("drop_variables") or ()
     dataset = xarray.open_dataset(
-        view.store.storage.as_zarr_store(),  # type: ignore[arg-type]
+        view.store.storage.as_zarr_store(),
         engine="zarr",
         cache=False,
         group=path or None,
@@ -136,7 +136,8 @@ def _computed_variables(view: "StoreView", group: str, dropped: list[str]) -> di
         chunks = variable.source_chunks or tuple(max(size, 1) for size in variable.shape)
         array = _ComputedArray(reader, variable.shape, variable.dtype, chunks)
         attrs = dict(variable.attrs)
-        encoding = {key: attrs.pop(key) for key in ("_FillValue", "coordinates") if key in attrs}
+        moved = attrs.keys() & {"_FillValue", "coordinates"}
+        encoding = {key: attrs.pop(key) for key in moved}
         encoding["preferred_chunks"] = dict(zip(variable.dims, chunks, strict=True))
         lazy = indexing.LazilyIndexedArray(array)
         found[basename] = xarray.Variable(variable.dims, lazy, attrs, encoding)

@@ -28,7 +28,6 @@ def read_sheet(comparison: Comparison) -> Sheet:
         Chart("bars", "Read amplification", "pattern", ("amplification",), series, log=True),
     ]
     rows = list(map(_row, results))
-    setup = {"reader": timing.reader, "cache": timing.cache, "repeat": timing.repeat}
     return Sheet(
         f"Reads of {', '.join(variables)}",
         [
@@ -37,7 +36,12 @@ def read_sheet(comparison: Comparison) -> Sheet:
         ],
         list(_verdict(comparison)),
         comparison.notes,
-        {**setup, "seed": timing.seed},
+        {
+            "reader": timing.reader,
+            "cache": timing.cache,
+            "repeat": timing.repeat,
+            "seed": timing.seed,
+        },
     )
 
 

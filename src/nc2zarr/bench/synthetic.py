@@ -34,7 +34,7 @@ class _Reader:
     def read_reference(self, box: Box) -> Array:
         days, hours = np.divmod(np.arange(box.start[0], box.stop[0]), _DAY[0])
         values: Array = _day()[:, *box.slices[1:]][hours]
-        return values + (days / 64).astype("f4")[:, None, None, None]
+        return np.asarray(values + (days / 64).astype("f4")[:, None, None, None])
 
 
 @dataclass(frozen=True)

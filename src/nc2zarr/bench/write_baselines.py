@@ -170,7 +170,7 @@ def _template(variables: list[Variable], plan: Plan) -> dict[str, bytes]:
 
 def _empty_array(variable: Variable, plan: Plan) -> Any:
     documents = _template([variable], plan)
-    held = {key: cpu.Buffer.from_bytes(data) for key, data in documents.items()}
+    held: dict[str, Any] = {key: cpu.Buffer.from_bytes(data) for key, data in documents.items()}
     return zarr.open_array(zarr.storage.MemoryStore(held), path=variable.name, mode="r")
 
 

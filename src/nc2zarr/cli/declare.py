@@ -38,7 +38,7 @@ class _Flag(click.Option):
             multiple=declared.repeatable,
             metavar=None if is_switch else declared.metavar,
             help=declared.help + (f"  [default: {declared.shown}]" if declared.shown else ""),
-            shell_complete=words and (lambda _, __, start: _starting(words, start)),  # type: ignore[arg-type]
+            shell_complete=words and (lambda _, __, start: _starting(words, start)),
             type=None if is_switch or words else click.Path(readable=False),
         )
 

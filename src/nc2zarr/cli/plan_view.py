@@ -125,7 +125,7 @@ def show_plan(terminal: Terminal, plan: Plan) -> None:
 
 def plan_document(plan: Plan) -> dict[str, Any]:
     """Return the saved form of a plan, with the figures that `show_plan` gives."""
-    document = plan_to_json(plan) | {"scratch_bytes": plan.scratch_bytes}
+    document = {**plan_to_json(plan), "scratch_bytes": plan.scratch_bytes}
     for names, variable in _kinds(plan):
         figures = {
             "chunk_bytes": variable.chunk_bytes,

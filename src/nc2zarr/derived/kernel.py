@@ -12,7 +12,7 @@ from contextlib import contextmanager
 import numpy as np
 
 from nc2zarr.derived.program import Input, Program, Step
-from nc2zarr.model.box import Box, Shape, slab
+from nc2zarr.model.box import Box, Shape, key_of, slab
 from nc2zarr.model.packing import Packing
 from nc2zarr.model.schema import Array, DType
 from nc2zarr.timing import timed
@@ -73,12 +73,12 @@ def _fill(program: Program, source: Input, extent: Box, read: Read, out: Array) 
     pieces = itertools.product(*map(program.runs, range(out.ndim), extent.start, extent.stop))
     for runs in sorted(pieces, key=lambda runs: -math.prod(b - a for a, b, _ in runs)):
         real = Box(tuple(run[0] for run in runs), tuple(run[1] for run in runs))
-        target = out[*(slice(offset, offset + b - a) for a, b, offset in runs), ...]
+        target = out[key_of(slice(offset, offset + b - a) for a, b, offset in runs)]
         # A box that spans the globe already holds its own halo.
         if held := next((item for item in done if item[0].overlap(real) == real), None):
             target[...] = held[1][real.within(held[0])]
             continue
-        stored = target.transpose(absent + own)[*(0,) * len(absent), ...]
+        stored = target.transpose(absent + own)[key_of((0,) * len(absent))]
         if source.component is not None:
             stored = stored[np.newaxis]
         read(source.name, program.stored_box(source, real), stored)
@@ -102,7 +102,7 @@ def evaluate(
             run = _Tile(program, tile, buffers)
             for at, step in enumerate(program.steps):
                 if step.operation == "read":
-                    run.values.append(inputs[at][*run.extents[at].within(origins[at]), ...])
+                    run.values.append(inputs[at][run.extents[at].key_in(origins[at])])
                 else:
                     run.perform(at, slots[at], targets.get(at, homes.get(slots[at])))
             for at, target in targets.items():
@@ -162,7 +162,7 @@ class _Tile:
         if extent is wanted or not dims or extent == wanted:
             return self.values[at]
         cuts = zip(self.program.dims, wanted.within(extent), strict=True)
-        return self.values[at][*(cut if dim in dims else slice(None) for dim, cut in cuts), ...]
+        return self.values[at][key_of(cut if dim in dims else slice(None) for dim, cut in cuts)]
 
     def perform(self, at: int, slot: int, target: Array | None) -> None:
         step, extent = self.program.steps[at], self.extents[at]

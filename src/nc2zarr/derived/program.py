@@ -152,7 +152,7 @@ class Program:
 def program_axes(values: Array, axes: Sequence[int], rank: int) -> Array:
     """Return a view in which axis i is `axes[i]`, and the other axes have length 1."""
     absent = [axis for axis in range(rank) if axis not in axes]
-    return np.expand_dims(values.transpose(np.argsort(axes)), absent)
+    return np.expand_dims(values.transpose(np.argsort(axes)), tuple(absent))
 
 
 def number_type(variable: Variable) -> DType:

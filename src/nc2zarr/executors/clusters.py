@@ -86,7 +86,9 @@ def _start(
     from nc2zarr.executors.scheduler import listening_host, own_scheduler
 
     options = dict(queue.setting("scheduler-options") or {}) if queue else {}
-    interface = None if local else cluster.interface or (queue and queue.setting("interface"))
+    interface = (
+        None if local else cluster.interface or (queue.setting("interface") if queue else None)
+    )
     ours = options.get("interface", interface)
     host = options.get("host") or listening_host(ours, local=local)
     client, scheduler = stack.enter_context(own_scheduler(rendezvous, host, interface, options))
@@ -96,7 +98,7 @@ def _start(
         fleet.launch()
         jobs = counted(len(queue.jobs()), f"{queue.dialect.title} job")
         listen(Notice(f"Submitted {jobs} for {counted(fleet.workers, 'worker')}."))
-    server = scheduler.http_server
+    server: Any = scheduler.http_server
     for line in dashboard.directions(f"http://{server.address}:{server.port}/status", ours=True):
         listen(Notice(line))
 

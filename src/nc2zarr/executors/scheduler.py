@@ -112,6 +112,7 @@ def survey(client: Client | None, where: str | None) -> tuple[int, int]:
     if client is None:
         with connected(where or "") as opened:
             return survey(opened, None)
+    assert client.scheduler is not None
     identity = client.sync(client.scheduler.identity, n_workers=-1)
     workers = identity["workers"].values()
     shares = [(worker["memory_limit"] or 0) // worker["nthreads"] for worker in workers]

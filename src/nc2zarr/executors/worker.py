@@ -6,6 +6,7 @@ import side by side take far longer than one. A worker that crashes is forked ag
 
 import argparse
 import asyncio
+import gc
 import importlib
 import logging
 import os
@@ -25,7 +26,11 @@ from nc2zarr.executors.rendezvous import Rendezvous
 
 _NEVER_JOINED = 3
 _CONNECT_SECONDS = 60
-_PRELOADED = ("nc2zarr.executors.batch", "nc2zarr.engine", "numpy", "numcodecs")
+# What nearly every task needs. The workers import anything else when they meet it.
+_PRELOADED = (
+    *("distributed", "numcodecs", "deflate", "nc2zarr.executors.batch"),
+    *("nc2zarr.engine.copy", "nc2zarr.engine.check", "nc2zarr.sources.netcdf.chunked"),
+)
 _DASK_SETTINGS = {
     "distributed.worker.http.routes": [],
     "distributed.worker.use-file-locking": False,
@@ -43,7 +48,7 @@ def worker_command(folder: str, workers: int, name: str, python: str | None = No
 
 async def _serve(place: Rendezvous, name: str) -> None:
     from distributed import Worker
-    from distributed.comm import get_address_host
+    from distributed.comm.addressing import get_address_host
     from distributed.utils import get_ip
 
     class Expendable(Worker):
@@ -75,7 +80,7 @@ async def _serve(place: Rendezvous, name: str) -> None:
     )
     await worker
     worker.joined = True
-    await worker.finished()
+    await worker.finished()  # type: ignore[no-untyped-call]
 
 
 def _work(place: Rendezvous, name: str) -> NoReturn:
@@ -96,8 +101,11 @@ def run_here(place: Rendezvous, workers: int, name: str) -> int:
     """Keep workers running on this node until the scheduler goes away."""
     for variable in ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"):
         os.environ.setdefault(variable, "1")
-    for module in ("distributed", *_PRELOADED):
+    gc.disable()  # Imports make no garbage, and a collection in a child would copy their pages.
+    for module in _PRELOADED:
         importlib.import_module(module)
+    gc.freeze()
+    gc.enable()
     importlib.import_module("dask.config").set(_DASK_SETTINGS)
     logging.getLogger("distributed").setLevel(logging.ERROR)
     children = {_fork(place, name) for _ in range(min(workers, machine.usable_cores()))}

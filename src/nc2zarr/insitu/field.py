@@ -86,7 +86,7 @@ class Block:
                 f"The block of '{self.name}' has masked cells, and a mask does not travel. "
                 "Publish block.filled(VALUE), and describe that value as _FillValue."
             )
-        return values[self.inner]
+        return np.asarray(values[self.inner])
 
     def to_json(self) -> dict[str, Any]:
         shared = {"dims": self.dims, "shape": self.shape, "dtype": self.dtype.name}

@@ -2,7 +2,7 @@
 
 import itertools
 import math
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any, NamedTuple, Self
 
 Shape = tuple[int, ...]
@@ -17,6 +17,11 @@ def ceil_div(count: int, step: int) -> int:
 def grid_shape(shape: Shape, tile: Shape) -> Shape:
     """Return how many tiles cover each axis."""
     return tuple(ceil_div(size, step) for size, step in zip(shape, tile, strict=True))
+
+
+def key_of(leading: Iterable[int | slice]) -> Key:
+    """Return the index that gives a view, even where it leaves no axis."""
+    return (*leading, ...)
 
 
 def replaced(shape: Shape, axis: int, size: int) -> Shape:
@@ -61,11 +66,11 @@ class Box(NamedTuple):
     @property
     def key(self) -> Key:
         """The index that gives a view of this box, even of a scalar's."""
-        return (*self.slices, ...)
+        return key_of(self.slices)
 
     def key_in(self, outer: "Box") -> Key:
         """Return the index that gives a view of this box in an array that holds `outer`."""
-        return (*self.within(outer), ...)
+        return key_of(self.within(outer))
 
     def overlap(self, other: "Box") -> "Box":
         """Return the indices in both boxes. Its size is 0 if there are none."""

@@ -68,7 +68,7 @@ def _is_blank(value: object) -> bool:
 
 def coordinates(schema: Schema) -> set[str]:
     """Return the variables that locate others: coordinates, bounds and grid mappings."""
-    found = set()
+    found: set[str] = set()
     for variable in schema.variables.values():
         found.update(referenced(schema, variable, LOCATING))
         if labels_own_dimension(variable) or is_scalar_time(variable):
@@ -119,7 +119,7 @@ def indexed_dims(schema: Schema) -> dict[str, str]:
 
     To cut, reorder or lengthen one would make those values point at the wrong places.
     """
-    found = {}
+    found: dict[str, str] = {}
     for name, variable in schema.variables.items():
         for attribute in ("sample_dimension", "instance_dimension", "compress"):
             found |= dict.fromkeys(str(variable.attrs.get(attribute, "")).split(), name)

@@ -12,6 +12,7 @@ from nc2zarr.errors import RefusedError, did_you_mean
 from nc2zarr.model.sizes import parse_duration
 from nc2zarr.options.declare import (
     OneOf,
+    Parser,
     choice,
     count,
     declared_options,
@@ -87,7 +88,7 @@ class Site:
     defaults: Mapping[str, Any] = dataclasses.field(default_factory=dict)
 
 
-_SITE_FACTS = {
+_SITE_FACTS: dict[str, Parser] = {
     "cores_per_node": count,
     "memory_per_node": size,
     "whole_nodes": switch,

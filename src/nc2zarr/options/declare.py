@@ -85,7 +85,8 @@ def build(group: type[T], given: Mapping[str, Any]) -> T:
     known = option_names(group)
     for name in given.keys() - known:
         raise RefusedError(f"There is no option '{name}' here. {did_you_mean(name, known)}")
-    return _build(group, given)
+    built: T = _build(group, given)
+    return built
 
 
 def _build(group: type[Any], given: Mapping[str, Any]) -> Any:

@@ -87,7 +87,8 @@ class Copy:
 
     def _short_runs(self, block: Lengths) -> Any:
         """Count the calls that reading a contiguous source in these blocks adds."""
-        run, unbroken = 1.0, True
+        run: Any = 1.0
+        unbroken = True
         for size, length in zip(reversed(self.shape), reversed(block), strict=True):
             run = run * np.where(unbroken, np.minimum(length, float(size)), 1)
             unbroken = unbroken & (length >= size)

@@ -28,7 +28,7 @@ class DirectCodec:
         data: Any = _text_codec().encode(flat) if self.stored.hasobject else flat
         for config in self.compressors:
             data = compress(config, data)
-        return data.view("u1").data if isinstance(data, np.ndarray) else data  # type: ignore[no-any-return]
+        return data.view("u1").data if isinstance(data, np.ndarray) else data
 
     def decode(self, data: Bytes, out: Array) -> None:
         """Fill a contiguous chunk. Damage raises `ValueError`."""

@@ -101,4 +101,4 @@ def _spans_the_same(stencil: Stencil, new: Catalog, store: ZarrSource, name: str
         places.append(
             np.sort(Packing.of(coordinate).physical(load(catalog.source, coordinate.name)))
         )
-    return bool(np.allclose(*places, rtol=0, atol=0.01 * np.diff(places[0]).min()))
+    return bool(np.allclose(places[0], places[1], rtol=0, atol=0.01 * np.diff(places[0]).min()))

@@ -164,7 +164,7 @@ def _whole_objects(box: Box, name: str, store: ZarrSource) -> Box:
 
 def _likes(catalog: Catalog, names: Collection[str]) -> dict[str, str]:
     """Give each new variable an input's chunks, unless its wider type would swell them."""
-    likes = {}
+    likes: dict[str, str] = {}
     for name in names:
         variable = catalog.variable(name)
         for used in map(catalog.variable, catalog.program(name).input_names):

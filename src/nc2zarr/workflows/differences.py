@@ -86,8 +86,9 @@ def differences(stored: Schema, source: Schema, *, is_ours: bool) -> Iterator[Fa
         if path not in stored.groups:
             yield Fault(path, "the store has no such group")
         else:
-            loose = () if is_ours else _REWRITTEN
-            yield from _in_attributes(path, stored.groups[path], attrs, loose)
+            yield from _in_attributes(
+                path, stored.groups[path], attrs, () if is_ours else _REWRITTEN
+            )
     bounds = _owners(source)
     for name, variable in source.variables.items():
         other = stored.variables.get(name)

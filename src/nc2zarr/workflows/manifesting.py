@@ -26,7 +26,7 @@ def manifest_of(work: Work) -> tuple[Manifest, dict[str, bytes]]:
     base = old or Manifest(work.storage, homes(job.catalog)[0])
     present = {*work.source.schema.variables, *(work.store.arrays if work.store else ())}
     tables = {name: table for name, table in base.tables.items() if name in present}
-    files = {}
+    files: dict[str, bytes] = {}
     for name, receipts in _by_variable(work, work.regions).items():
         array, planned = work.arrays[name], job.plan.variables[name]
         table = base.table(name)

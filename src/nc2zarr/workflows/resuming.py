@@ -61,7 +61,7 @@ def short_object(store: ZarrSource) -> str | None:
         for key in documents:
             if not ((entry := store.storage.stat(key)) and entry.size):
                 return key
-        if (records := store.manifest and store.manifest.records(name)) is not None:
+        if store.manifest and (records := store.manifest.records(name)) is not None:
             short = np.argwhere(present_records(array)["size"] < records["size"])
             if len(short):
                 return array.chunk_key(tuple(short[0].tolist()))

@@ -137,7 +137,7 @@ def jobqueue_module(system: str) -> ModuleType:
     """
     importlib.import_module("distributed")
     set_handler = signal.signal
-    signal.signal = lambda *_: None  # type: ignore[assignment]
+    signal.signal = lambda *_: None
     try:
         return importlib.import_module(f"dask_jobqueue.{system}")
     finally:

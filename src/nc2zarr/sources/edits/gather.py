@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from nc2zarr.model.box import Box, replaced
+from nc2zarr.model.box import Box, key_of, replaced
 from nc2zarr.model.schema import Array, DType
 from nc2zarr.sources.base import Reader
 from nc2zarr.sources.edits.edited import Opener
@@ -70,7 +70,7 @@ class GatherReader:
         part = self.placement.cut(box)
         repeated = [axis for axis in range(out.ndim) if axis not in part.axes]
         view = out.transpose(*repeated, *part.axes)
-        first = view[*(0,) * len(repeated), ...]
+        first = view[key_of((0,) * len(repeated))]
         _gather(self.inner.read, part.picks, first)
         if first.size < view.size:
             view[...] = first.copy()
@@ -111,4 +111,4 @@ def _gather(read: Callable[[Box, Array], None], picks: tuple[Pick, ...], out: Ar
             return
     spans = [_span(pick) for pick in picks]
     turned = (slice(None, None, -1 if pick[0] > pick[-1] else 1) for pick in picks)
-    read(Box(tuple(low for low, _ in spans), tuple(high for _, high in spans)), out[*turned, ...])
+    read(Box(tuple(low for low, _ in spans), tuple(high for _, high in spans)), out[key_of(turned)])

@@ -119,6 +119,12 @@ def start_helpers(count: int) -> None:
     _idle.extend([_Helper() for _ in range(count - len(_idle))])
 
 
+def fork_helpers(count: int) -> None:
+    """Start helpers only if that is cheap. Call it before importing what forbids a fork."""
+    if _can_fork():
+        start_helpers(count)
+
+
 def isolated(function: Callable[..., T], *arguments: object) -> T:
     """Call a module's function in a helper, and return or raise what it does."""
     if _in_helper:
@@ -212,6 +218,7 @@ def serve() -> NoReturn:
                     action()
             function, arguments, limits.STALL_SECONDS = _receive(connection)
             made_progress()
+            reply: tuple[Any, Exception | None]
             try:
                 reply = function(*arguments), None
             except Exception as error:

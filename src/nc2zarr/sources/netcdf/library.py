@@ -12,7 +12,7 @@ from typing import Any, TypeVar
 import numpy as np
 
 from nc2zarr.errors import BadInputError, Nc2zarrError
-from nc2zarr.model.box import Box, Shape, slab
+from nc2zarr.model.box import Box, Key, Shape, slab
 from nc2zarr.model.schema import Array, DType, item_bytes
 from nc2zarr.model.sizes import MIB
 from nc2zarr.sources.netcdf import isolation
@@ -52,9 +52,10 @@ class ByLibrary:
 def guarded(file: InputFile, function: Callable[..., T], *arguments: object, variable: str) -> T:
     """Call `function(file, ...)` in a helper. Whatever goes wrong is an error naming the file."""
     try:
-        return isolation.isolated(_translated, file, variable, function, *arguments)
+        result: T = isolation.isolated(_translated, file, variable, function, *arguments)
     except isolation.HelperDiedError as death:
         raise file.damaged(f"reading {variable!r}, the NetCDF library {death}") from None
+    return result
 
 
 def _translated(file: InputFile, variable: str, function: Callable[..., T], *rest: object) -> T:
@@ -133,7 +134,8 @@ def _read(file: InputFile, address: Address, library: Library, box: Box, dtype: 
         # A field's own axes come last, and are read whole.
         rank = len(address.shape)
         outer = Box(box.start[:rank], box.stop[:rank])
-        values = pick(fetch(file, address, outer), address)[..., *box.slices[rank:]]
+        own: Key = (..., *box.slices[rank:])
+        values = pick(fetch(file, address, outer), address)[own]
     else:
         first = int(address.row_starts.searchsorted(box.start[0], "right")) - 1
         stop = int(address.row_starts.searchsorted(box.stop[0]))

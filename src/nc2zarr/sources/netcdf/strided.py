@@ -8,7 +8,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from nc2zarr.buffers import bytes_of, scratch
-from nc2zarr.model.box import Box, Shape
+from nc2zarr.model.box import Box, Shape, key_of
 from nc2zarr.model.schema import Array, DType
 from nc2zarr.sources.netcdf.file import InputFile
 from nc2zarr.timing import timed
@@ -63,7 +63,7 @@ class Strided:
 
     def _fits_as_is(self, out: Array, axis: int) -> bool:
         """Whether each request's bytes are exactly those of a stretch of `out`."""
-        run = out[*(0,) * axis, ...]
+        run = out[key_of((0,) * axis)]
         is_dense = run.flags.c_contiguous and run.nbytes == self.span(out.shape, axis)
         return is_dense and out.dtype == self.dtype
 

@@ -50,16 +50,16 @@ class _HeaderReader:
         declared = self._dimensions.declared[group]
         for dimension in declared:
             self.header.dims.setdefault(safe_name(dimension.name), dimension.size)
-        own = [item.name for item in (*group.datasets, *declared)]
+        own = [item.name for item in group.datasets] + [item.name for item in declared]
         names = Names(own + [child.path[-1] for child in group.children], self.header.notes)
         prefix = f"{path}/" if path else ""
         labels = self._label_dimensions(group, names)
         for dataset in group.datasets:
             if dataset.is_variable:
                 isolation.made_progress()
-                for variable, *rest in self._arrays(group, dataset, labels, names):
+                for variable, layout, address in self._arrays(group, dataset, labels, names):
                     named = dataclasses.replace(variable, name=prefix + variable.name)
-                    self.header.stored.append(Stored(named, *rest))
+                    self.header.stored.append(Stored(named, layout, address))
         for child in group.children:
             self._add_group(child, prefix + names.keep(child.path[-1]))
 
