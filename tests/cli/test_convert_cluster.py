@@ -13,7 +13,10 @@ from support.queues import LOOPBACK, stand_in
 
 import nc2zarr
 from nc2zarr import machine
+from nc2zarr.options.declare import build
+from nc2zarr.options.request import Request
 from nc2zarr.storage import drain
+from nc2zarr.workflows.planning import scratch_folder
 
 CONVERT = ("convert", "in.nc", "out.zarr", "--chunks", "time=2")
 
@@ -103,3 +106,11 @@ def test_a_node_local_destination_is_refused_for_several_nodes_before_any_worker
 def test_so_it_is_for_a_queue_s_workers_that_need_several_nodes():
     flags = ("--fs=nvme", "--executor=lsf", "--workers=8", "--workers-per-node=4", *LOOPBACK)
     assert "workers are on several nodes" in refusal(*CONVERT, *flags)
+
+
+def test_the_stages_of_a_rechunk_stay_off_one_node_s_flash(shared, tmp_path):
+    options = {"fs": "nvme", "scratch": "flash"}
+    assert scratch_folder(build(Request, options), "out.zarr") == "flash"
+    on_queue = build(Request, options | {"executor": "lsf", "workers": 8})
+    assert scratch_folder(on_queue, "gpfs/out.zarr") == str(tmp_path / "gpfs")
+    assert scratch_folder(on_queue, "s3://bucket/out.zarr") == str(tmp_path)

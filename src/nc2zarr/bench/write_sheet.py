@@ -12,6 +12,7 @@ _LABELS = ("strategy", "chunking", "fs", "placement", "destination")
 _TIMED = [phase for phase in PHASES if phase not in ("startup", "verify")]
 # Above this efficiency there is no loss worth a name, and above this spread no ranking is safe.
 _EFFICIENT, _NOISY = 0.95, 0.25
+_BRIEF_SECONDS = 0.5
 
 _METHOD = (
     "A run's time leaves out start-up and verification. Its input is in the page cache after the "
@@ -74,6 +75,8 @@ def write_sheet(study: Study) -> Sheet:
     notes = [*study.notes, _METHOD]
     if any(row["strategy"] != "regions" for row in rows):
         notes.append(_BASELINES)
+    if any(_number(row, "seconds") < _BRIEF_SECONDS for row in rows):
+        notes.append("Some runs are so short that fixed costs decide them. Give more data.")
     if any(_number(row, "spread") > _NOISY for row in rows):
         notes.append("Some repetitions differ by over a quarter. Raise --repeat before you choose.")
     return Sheet(

@@ -68,7 +68,8 @@ class Watch:
 
     def _show(self) -> None:
         count = (self.present, max(self.slots, self.present))
-        if count != self._shown:
+        # A log shows only some updates, so the wait is told again and again.
+        if count != self._shown or not self.present:
             self._listen(Progress("Workers", *count, unit="workers"))
             self._shown = count
 

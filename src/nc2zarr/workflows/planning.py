@@ -2,12 +2,15 @@
 
 import dataclasses
 import json
+import os
 import tempfile
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 
 from nc2zarr import machine
 from nc2zarr.errors import RefusedError
+from nc2zarr.executors.choose import spans_nodes
+from nc2zarr.executors.queues.queue import Queue
 from nc2zarr.executors.venue import Threads, choose_venue
 from nc2zarr.model.events import Listener, ignore
 from nc2zarr.model.plan import Fixed, Plan
@@ -44,11 +47,16 @@ def save_plan(plan: Plan, path: str) -> None:
 
 
 def scratch_folder(request: Request, destination: str) -> str:
-    """Return where stages go: --scratch, or else beside a local store, where all workers see it."""
-    if request.resources.scratch:
-        return request.resources.scratch
+    """Return where stages go: --scratch, or else beside a local store. All workers must see it."""
+    is_spread = isinstance(choose_venue(request.cluster, request.resources), Queue)
+    is_spread = is_spread or spans_nodes(request.cluster, request.resources)
+    if given := request.resources.scratch:
+        folder = os.path.expandvars(given)
+        # On a cluster, --fs nvme takes it for each node's own flash.
+        if not (is_spread and request.layout.fs == "nvme") or machine.is_shared(folder):
+            return folder
     if machine.is_url(destination):
-        return tempfile.gettempdir()
+        return os.getcwd() if is_spread else tempfile.gettempdir()
     return str(Path(destination.removeprefix("file://")).absolute().parent)
 
 
