@@ -22,7 +22,7 @@ def blocks(page, *languages):
 
 
 def installs(code):
-    return "pip install" in code
+    return "dev.py" in code
 
 
 def pages_with(*languages):

@@ -190,6 +190,7 @@ def _warn_of_hidden_fills(job: Job, listen: Listener) -> None:
         listed = ", ".join(hidden[:5]) + (", ..." if len(hidden) > 5 else "")
         text = (
             f"The _FillValue of {listed} is kept in the manifest alone: as an attribute it would "
-            "stop this xarray from opening the store. The values are unchanged."
+            "stop this xarray from opening the store. The values are unchanged, but not "
+            "masked. For text, --zarr-format 2 or xarray 2026.12 avoids that."
         )
         listen(Notice(text, warning=True))
