@@ -33,6 +33,17 @@ class Upload(Protocol):
     def abort(self) -> None: ...
 
 
+def send(upload: Upload, pieces: Iterable[Bytes]) -> Entry:
+    """Write a whole object, or nothing."""
+    try:
+        for piece in pieces:
+            upload.write(piece)
+        return upload.finish()
+    except BaseException:
+        upload.abort()
+        raise
+
+
 class Storage(Protocol):
     """Objects under `/`-separated keys, below one root. `str()` names it, without credentials."""
 

@@ -8,7 +8,7 @@ from typing import Any
 import obstore
 
 from nc2zarr.model.sizes import GIB
-from nc2zarr.storage.base import Bytes, Entry
+from nc2zarr.storage.base import Bytes, Entry, send
 from nc2zarr.storage.multipart import PART, SINGLE_PUT, BucketUpload
 from nc2zarr.storage.remote import RemoteStorage, entry_of, join, plain_tag
 from nc2zarr.timing import timed
@@ -22,7 +22,7 @@ class BucketStorage(RemoteStorage):
     def write(self, key: str, data: Bytes) -> Entry:
         view = memoryview(data).cast("B")
         if len(view) > SINGLE_PUT:
-            return self._stream(key, [view])
+            return send(self.upload(key), [view])
         with timed("write", len(view)):
             return self.put(key, view)
 
@@ -33,16 +33,6 @@ class BucketStorage(RemoteStorage):
             self.name(key), lambda: obstore.put(client.store, path, data, use_multipart=False)
         )
         return Entry(key, len(data), time.time_ns(), plain_tag(reply["e_tag"]))
-
-    def _stream(self, key: str, pieces: Iterable[Bytes]) -> Entry:
-        upload = self.upload(key)
-        try:
-            for piece in pieces:
-                upload.write(piece)
-            return upload.finish()
-        except BaseException:
-            upload.abort()
-            raise
 
     def upload(self, key: str) -> BucketUpload:
         return BucketUpload(self, key)
@@ -86,7 +76,7 @@ class BucketStorage(RemoteStorage):
     def _copy(self, entry: Entry, target: str) -> None:
         if entry.size > _LARGEST_COPY:
             starts = range(0, entry.size, PART)
-            self._stream(target, (self._fetch(entry.key, at, at + PART) for at in starts))
+            send(self.upload(target), (self._fetch(entry.key, at, at + PART) for at in starts))
             return
         client = self.client
         old, new = self.object_path(entry.key), self.object_path(target)

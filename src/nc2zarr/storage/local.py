@@ -10,7 +10,7 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
-from nc2zarr.storage.base import Bytes, Entry
+from nc2zarr.storage.base import Bytes, Entry, send
 from nc2zarr.storage.overlap import overlapped
 from nc2zarr.timing import timed
 
@@ -133,13 +133,7 @@ class LocalStorage:
             os.close(descriptor)
 
     def write(self, key: str, data: Bytes) -> Entry:
-        upload = self.upload(key)
-        try:
-            upload.write(data)
-            return upload.finish()
-        except BaseException:
-            upload.abort()
-            raise
+        return send(self.upload(key), [data])
 
     def upload(self, key: str) -> _Upload:
         return _Upload(key, self._path(key))

@@ -14,7 +14,7 @@ from typing import IO, Any
 
 from nc2zarr.model.sizes import GIB
 from nc2zarr.pulse import pulse
-from nc2zarr.storage.base import Bytes, Entry, Storage, Upload
+from nc2zarr.storage.base import Bytes, Entry, Storage, Upload, send
 from nc2zarr.storage.drain import Drain, pour
 from nc2zarr.storage.scratch import find_scratch
 from nc2zarr.timing import timed
@@ -131,13 +131,7 @@ class StagedStorage:
         return _StagedUpload(self._drain, self.destination, key)
 
     def write(self, key: str, data: Bytes) -> Entry:
-        upload = self.upload(key)
-        try:
-            upload.write(data)
-            return upload.finish()
-        except BaseException:
-            upload.abort()
-            raise
+        return send(self.upload(key), [data])
 
     def settle(self, entries: Iterable[Entry]) -> list[Entry]:
         """Wait until these objects are drained, and describe them as the destination does."""
