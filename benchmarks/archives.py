@@ -6,6 +6,7 @@ Each file holds one hour of a 32 x 64 field. Every run may open 256 files at onc
 """
 
 import argparse
+import json
 import multiprocessing
 import resource
 import tempfile
@@ -57,9 +58,7 @@ def rows(folder: Path, count: int, repeat: int, with_peer: bool):
     costs["convert"] = min(fresh(convert) for _ in range(repeat))
     list_hours(count + 24)
     costs["append 24, given all"] = measure([*convert, "--append"])
-    measure([*NC2ZARR, "plan", f"@{names}", "--quiet", "-o", folder / "plan.json"])
-    plan_bytes = (folder / "plan.json").stat().st_size
-    (folder / "plan.json").unlink()
+    plan_bytes = len(json.dumps(json.loads(next(store.rglob("manifest.json")).read_text())["plan"]))
     for job, cost in costs.items():
         yield count, job, cost.wall, round(cost.peak_mb), plan_bytes if job == "convert" else ""
 

@@ -2,6 +2,7 @@
 
 import itertools
 import os
+import pickle
 import resource
 import zipfile
 from pathlib import Path
@@ -15,7 +16,12 @@ from support.command import refusal, run, spawn
 from support.files import read_store, write_netcdf, write_weather
 from support.needs import SHARED, need
 
+from nc2zarr.model.box import Box
+from nc2zarr.model.events import ignore
 from nc2zarr.model.rounding import KEEP_BITS
+from nc2zarr.options.reading import Reading
+from nc2zarr.options.running import Remote
+from nc2zarr.workflows.inputs import open_inputs
 
 
 def disguised(path, name, truth, axes, random):
@@ -158,6 +164,15 @@ def test_more_files_than_descriptors():
     child = spawn("convert", "*.nc", "out.zarr", "--verify", "full", preexec_fn=limit)
     assert (child.communicate()[1], child.returncode)[1] == 0
     assert_equal(read_store("out.zarr").t, range(150))
+
+
+def test_a_task_carries_only_its_own_files():
+    def reader_bytes(count):
+        files = [str(days(f"{step:02}.nc", [step])) for step in range(count)]
+        source = open_inputs(files, Reading(), Remote(), ignore)
+        return len(pickle.dumps(source.reader("t", Box((0, 0, 0), (2, 3, 4)))))
+
+    assert reader_bytes(20) == pytest.approx(reader_bytes(2), rel=0.1)
 
 
 class TestKeepBits:

@@ -58,7 +58,10 @@ class JoinedVariable:
     def settle(self, reading: Reading, findings: Findings) -> None:
         """Decide which file supplies each place. Faults go to `findings`."""
         setting = self._setting
-        pieces = pieces_of(self._name, setting.holders, setting.keys, setting.whole.axes)
+        # Labels that every file shares were compared as the files were matched.
+        is_shared = setting.is_label and not any(axis and axis.joined for axis in setting.axes)
+        holders = setting.holders[:1] if is_shared else setting.holders
+        pieces = pieces_of(self._name, holders, setting.keys, setting.whole.axes)
         if self._name in setting.holders[0].parents:
             pieces = with_bounds_aligned(pieces)
         new = [piece for piece in pieces if not piece.part.is_store]
