@@ -76,14 +76,15 @@ def test_the_scheduler_hears_once_a_step_whatever_the_ranks(client, count, monke
 
     spy(scheduler.handlers, "update_data")
     spy(scheduler.handlers, "scatter")
-    spy(scheduler.stream_handlers, "add-keys")
-    spy(scheduler.stream_handlers, "client-releases-keys")
+    for name in scheduler.stream_handlers.keys() - {"heartbeat-client", "keep-alive", "log-event"}:
+        spy(scheduler.stream_handlers, name)
     columns = list(Box.whole((7, 10)).pieces((7, 10 // count)))
     ranks = simulate(client, range(20), columns)
     with Adapter(client) as adapter:
         assert sum(1 for _ in adapter["u"]) == 20
     ranks.results()
-    eventually(lambda: not scheduler.tasks)
+    eventually(lambda: not blocks_in_memory(client))
+    time.sleep(0.1)  # for what the workers would say in reply
     assert heard.keys() == {"update_data", "client-releases-keys"}
     assert heard["update_data"] == 20
     assert heard["client-releases-keys"] <= 20

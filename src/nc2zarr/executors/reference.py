@@ -44,14 +44,15 @@ class _Result:
 
 @dataclass(frozen=True)
 class _Call:
-    """A pickled task and its large buffers. `slip` is where it lists what it stored."""
+    """A small `task`, or the `parts` of a large one. `slip` is where it lists what it stored."""
 
     shelf: Shelf
+    task: Callable[[], Any] | None
     parts: tuple[bytes | _Shared, ...]
     slip: Any
 
     def __call__(self) -> _Result:
-        task = _join([self._fetch(part) for part in self.parts])
+        task = self.task or _join([self._fetch(part) for part in self.parts])
         parts = _split(task(), self.shelf.threshold)
         result = _Result(tuple(p if isinstance(p, bytes) else self.shelf.put(p) for p in parts))
         if self.slip and result.references:
@@ -106,7 +107,10 @@ class References:
         shared = tuple(p if isinstance(p, bytes) else self._share(shelf, p) for p in parts)
         if slip := shelf.new_slip():
             self._slips.add(slip)
-        return _Call(shelf, shared, slip)
+        if all(isinstance(part, bytes) for part in shared):
+            # Pickled along with its batch, it sends what the tasks have in common once.
+            return _Call(shelf, task, (), slip)
+        return _Call(shelf, None, shared, slip)
 
     def unwrap(self, call: Callable[[], Any], result: Any) -> Any:
         """Return the task's own result, and evict what only this call still needed."""

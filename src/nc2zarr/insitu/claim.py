@@ -10,7 +10,7 @@ from typing import Any
 from dask.task_spec import TaskRef
 from distributed import Client
 
-from nc2zarr.insitu.depot import BlockKey
+from nc2zarr.insitu.residence import BlockKey
 
 
 class Claim:

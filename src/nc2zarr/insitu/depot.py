@@ -4,7 +4,6 @@ It receives the blocks of its ranks, tells the consumer when they have all finis
 keeps the blocks until the consumer takes that step. Only then does Dask learn of them.
 """
 
-import asyncio
 import contextlib
 import dataclasses
 import secrets
@@ -21,20 +20,15 @@ from nc2zarr.executors.shelf import Reference, Shelf
 from nc2zarr.insitu.link import Link, LinkError, Message, failure_message, start_thread
 from nc2zarr.insitu.offer import Door
 from nc2zarr.insitu.pool import Pool
+from nc2zarr.insitu.residence import BlockKey, block_key, move_in, move_out
 from nc2zarr.insitu.tally import StepNotice, Tally
 from nc2zarr.model.schema import Array
 
 if TYPE_CHECKING:
     from distributed import Worker
 
-BlockKey = tuple[str, int, int]
-
 _GREETING_BYTES = 1024
 _depots: dict[Door, "Depot"] = {}
-
-
-def block_key(run: str, name: str, step: int, rank: int) -> BlockKey:
-    return (f"{name}-{run}", step, rank)
 
 
 def open_depot(run: str, shelf: Shelf | None, timeout: float, dask_worker: "Worker") -> Door:
@@ -230,15 +224,10 @@ class Depot:
     def _take(self, step: int) -> None:
         """Put a step's blocks in the worker's memory, as a scatter would."""
         parcels = self._parcels.get(step, {})
-        blocks: dict[Any, object] = {key: p.open(self._shelf) for key, p in parcels.items()}
+        blocks = {key: p.open(self._shelf) for key, p in parcels.items()}
         self._discard(step)
         self._unclaimed = list(parcels)
-
-        async def hand_over() -> None:
-            self._worker.update_data(blocks)
-
-        loop = self._worker.loop.asyncio_loop  # type: ignore[attr-defined]
-        asyncio.run_coroutine_threadsafe(hand_over(), loop).result(self.door.timeout)
+        move_in(self._worker, blocks, self.door.timeout)
 
     def _discard(self, step: int) -> None:
         for parcel in self._parcels.pop(step, {}).values():
@@ -270,8 +259,6 @@ class Depot:
                 self._discard(step)
             self._pool = Pool()
         if self._unclaimed:
-            # The scheduler may never have heard of these, and then nothing else would free them.
-            free = self._worker.stream_handlers["free-keys"]
-            self._worker.loop.add_callback(free, keys=self._unclaimed, stimulus_id=self._run)
+            move_out(self._worker, self._unclaimed)
         with contextlib.suppress(OSError):  # wakes the thread that accepts, so that it ends
             socket.create_connection((self.door.host, self.door.port), 1).close()

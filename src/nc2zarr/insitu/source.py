@@ -9,10 +9,11 @@ import numpy as np
 
 from nc2zarr.errors import RefusedError
 from nc2zarr.insitu.catalog import Catalog
-from nc2zarr.insitu.depot import BlockKey, block_key, local_depot
+from nc2zarr.insitu.depot import local_depot
 from nc2zarr.insitu.field import STEP, STEP_ATTRS
 from nc2zarr.insitu.link import failure_from
 from nc2zarr.insitu.offer import Door
+from nc2zarr.insitu.residence import BlockKey, block_key
 from nc2zarr.insitu.stream import Step, Stream
 from nc2zarr.model.box import Box
 from nc2zarr.model.schema import Array, Schema, SourceFile, Variable

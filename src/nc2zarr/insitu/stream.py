@@ -18,9 +18,10 @@ from nc2zarr.errors import Nc2zarrError, RefusedError, did_you_mean
 from nc2zarr.executors.shelf import open_shelf
 from nc2zarr.insitu.catalog import Catalog
 from nc2zarr.insitu.claim import BlockRef, Claim
-from nc2zarr.insitu.depot import block_key, open_depot
+from nc2zarr.insitu.depot import open_depot
 from nc2zarr.insitu.link import Link, Message, failure_from, failure_message, start_thread
 from nc2zarr.insitu.offer import OFFER_KEY, PROTOCOL, Door
+from nc2zarr.insitu.residence import block_key
 from nc2zarr.insitu.roll import Roll, name_ranks
 from nc2zarr.insitu.tally import StepNotice, Tally
 from nc2zarr.options.streaming import Passing, Streaming
