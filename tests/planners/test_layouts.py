@@ -1,6 +1,7 @@
 """The chunks and shards that each wish gives."""
 
 import math
+import statistics
 import sys
 
 import numpy as np
@@ -10,7 +11,9 @@ from support.plans import MAPS, YEAR, plan_of, planned, schema_of, site
 from nc2zarr.errors import RefusedError
 from nc2zarr.model.schema import Schema, Variable
 from nc2zarr.model.sizes import GIB, KIB, MIB
-from nc2zarr.planners.cost import predict
+from nc2zarr.options.layout import READS, STRATEGIES
+from nc2zarr.planners.chunks import BY_STRATEGY
+from nc2zarr.planners.cost import PATTERNS, predict
 from nc2zarr.planners.fit import misfit
 
 ERA5 = {"time": 8760, "level": 13, "lat": 721, "lon": 1440}
@@ -58,9 +61,25 @@ def test_each_pattern_gets_the_layout_that_is_best_for_it(kind, fs):
     assert all(256 * KIB <= plan.chunk_bytes <= 16 * MIB for plan in plans)
 
 
+def test_every_word_of_access_has_a_planner():
+    assert set(STRATEGIES) == set(BY_STRATEGY)
+    assert set(READS) <= set(PATTERNS)
+
+
 def test_a_heavier_weight_moves_the_layout_its_way():
     steps = [planned(access=f"timeseries={n},map=10").final.chunks[0] for n in (1, 10, 1000)]
     assert steps[0] < steps[1] < steps[2]
+
+
+@pytest.mark.parametrize("source_chunks", [None, MAPS])
+def test_the_default_is_close_to_the_best_of_its_size_over_all_benchmarked_reads(source_chunks):
+    def mean(**flags):
+        variable = planned(YEAR, source_chunks, **flags)
+        reads = ("map", "map", "map", "timeseries", "box", "point", "whole")
+        return statistics.geometric_mean(predict(variable, read, "posix").seconds for read in reads)
+
+    rivals = ("time=2", "time=16,level=1", "time=384,level=1,lat=32,lon=43")
+    assert mean() <= 1.25 * min(mean(chunks=chunks) for chunks in rivals)
 
 
 def test_point_takes_the_smallest_chunks_that_the_bounds_allow():

@@ -41,17 +41,23 @@ class FileSystem:
     upload_buffer: int = 0
 
 
+# benchmarks/cost_model.py measures posix and object. The others are estimates.
 FILE_SYSTEMS = {
     fs.name: fs
     for fs in (
-        FileSystem("posix", "a plain disk", 1e-3, 4e-4, 1.2e9, 256 * KIB, 0),
-        FileSystem("nvme", "NVMe", 1e-3, 3e-4, 1.5e9, 128 * KIB, 0),
+        FileSystem("posix", "a plain disk", 2e-3, 5.5e-4, 1.5e9, 256 * KIB, 0),
+        FileSystem("nvme", "NVMe", 2e-3, 5e-4, 1.7e9, 128 * KIB, 0),
         # Twice the 16 MiB block, so that a file fills one after compression.
-        FileSystem("gpfs", "GPFS", 2e-3, 1e-3, 1.2e9, 256 * KIB, 32 * MIB),
-        FileSystem("lustre", "Lustre", 2e-3, 1.5e-3, 1.0e9, 256 * KIB, 32 * MIB),
+        FileSystem("gpfs", "GPFS", 3e-3, 1e-3, 1.2e9, 256 * KIB, 32 * MIB),
+        FileSystem("lustre", "Lustre", 3e-3, 1.5e-3, 1.0e9, 256 * KIB, 32 * MIB),
         FileSystem("object", "an object store", 3e-2, 4e-3, 4e8, 512 * KIB, 16 * MIB, 40 * MIB),
     )
 }
+
+# Bytes a second at which a reader copies decoded values into a fresh result.
+DELIVERY = 1.5e9
+# What zarr-python spends on each chunk of a shard, whatever its size.
+_CHUNK_SECONDS = 5.5e-4
 
 # The share of each kind of axis that a read covers. It takes one index of the others.
 PATTERNS: dict[str, dict[str, float]] = {
@@ -95,11 +101,14 @@ def read_cost(
     system = FILE_SYSTEMS[fs]
     requests = tiles_touched(read, shape, chunks)
     nbytes = requests * math.prod(chunks) * itemsize
-    waits = 1
+    waiting = system.first_byte + requests * system.latency
     if shards:
-        requests, waits = requests + tiles_touched(read, shape, shards), 2
-    seconds = waits * system.first_byte + requests * system.latency + nbytes / system.throughput
-    return ReadCost(requests, nbytes, seconds)
+        # The reader waits for an index, and then merges its requests for that shard's chunks.
+        indexes = tiles_touched(read, shape, shards)
+        waiting = 2 * (system.first_byte + indexes * system.latency) + requests * _CHUNK_SECONDS
+        requests = requests + indexes
+    moving = nbytes / system.throughput + math.prod(read) * itemsize / DELIVERY
+    return ReadCost(requests, nbytes, waiting + moving)
 
 
 def predict(variable: VariablePlan, pattern: str, fs: str) -> ReadCost:

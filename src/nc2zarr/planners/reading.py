@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from nc2zarr.model.box import Shape, ceil_div
+from nc2zarr.model.box import Shape, ceil_div, replaced
 from nc2zarr.model.sizes import MIB, format_size
 from nc2zarr.planners import cost
 from nc2zarr.planners.axes import INNER
@@ -19,9 +19,13 @@ LARGEST_CHUNK = 16 * MIB
 # Many who ask for maps read one level at a time, so that read counts a little too.
 _LAYERS_PER_MAP = 0.5
 # Between layouts that are about as good for what was asked, other reads decide.
-_SAY_OF_OTHER_READS = 0.1
+_SAY_OF_OTHER_READS = 0.05
 # Two kinds of read run across space, so the one along time counts twice.
 _BALANCED_READS = ("map", "layer", "timeseries", "timeseries", "box", "point", "whole")
+# Three of these are maps, so the best for them all has slow time series. The balanced layout gives
+# up a little of that mean to be more even.
+_BENCHED_READS = ("map", "map", "map", "timeseries", "box", "point", "whole")
+_MOST_GIVEN_UP = 1.12
 
 
 class Bounds(NamedTuple):
@@ -104,6 +108,15 @@ def _block_room(wish: Wish, site: Site, bounds: Bounds) -> float:
     return max(needed, min(SMALL_BLOCK, site.memory // 4))
 
 
+def _overall_seconds(wish: Wish, site: Site, chunks: cost.Lengths) -> Any:
+    """Return the geometric mean of the seven reads of `bench-read`, up to a factor."""
+    reads = [cost.read_shape(pattern, wish.extent, wish.roles) for pattern in _BENCHED_READS]
+    if (axis := wish.time_axis) is not None:
+        reads[0] = replaced(reads[0], axis, min(3, wish.extent[axis]))  # maps-together
+    costs = (cost.read_cost(r, wish.extent, chunks, None, wish.itemsize, site.fs) for r in reads)
+    return math.prod(one.seconds for one in costs) ** (1 / len(reads))
+
+
 def _reading_cost(wish: Wish, site: Site, search: Search) -> Any:
     def seconds(pattern: str) -> Any:
         read, chunks = cost.read_shape(pattern, wish.extent, wish.roles), search.lengths
@@ -131,13 +144,17 @@ def chunks_for_reading(wish: Wish, site: Site) -> tuple[Shape, str]:
         for length, size, role in zip(search.lengths, wish.extent, wish.roles, strict=True)
         if role == INNER
     )
-    chunks = search.best(
+    rules = [
         np.maximum(nbytes, bounds.most),
         torn,
         np.maximum(block_bytes, _block_room(wish, site, bounds)),
         -np.minimum(nbytes, bounds.least),
-        _reading_cost(wish, site, search),
-    )
+    ]
+    if is_balanced:
+        overall = _overall_seconds(wish, site, search.lengths)
+        least = _overall_seconds(wish, site, search.best(*rules, overall))
+        rules.append(np.maximum(overall, _MOST_GIVEN_UP * least))
+    chunks = search.best(*rules, _reading_cost(wish, site, search))
     return chunks, _reason(wish, site, bounds)
 
 
