@@ -14,7 +14,14 @@ from support.command import refusal, run, run_json, spawn
 from support.files import assert_same, write_netcdf, write_weather
 
 from nc2zarr.bench import layout_trial
+from nc2zarr.bench.candidates import candidates
 from nc2zarr.bench.tune import score
+from nc2zarr.model.events import ignore
+from nc2zarr.options.declare import build
+from nc2zarr.options.reading import Reading
+from nc2zarr.options.request import Request
+from nc2zarr.options.running import Remote
+from nc2zarr.workflows.inputs import open_inputs
 
 QUICK = ("--repeat", 1, "--reader", "zarr")
 
@@ -59,6 +66,14 @@ def test_a_layout_that_is_clearly_faster_beats_the_planners_choice(source, monke
     assert document["layouts"][0]["recommended"]
     assert "better than plan's own choice" in document["verdict"]
     assert "with gzip:2" in document["verdict"]
+
+
+def test_where_plan_makes_shards_the_same_chunks_are_tried_without(source):
+    schema = open_inputs([str(source)], Reading(), Remote(), ignore).schema
+    request = build(Request, {"fs": "object", "access": "map"})
+    first, second = (c.plan.variables["t"].final for c in candidates(schema, "t", request, ".")[:2])
+    assert first.shards
+    assert (second.chunks, second.shards) == (first.chunks, None)
 
 
 def test_figures_from_a_sample_are_scaled_to_the_whole(source):

@@ -10,6 +10,7 @@ from nc2zarr.model.schema import Schema
 from nc2zarr.model.sizes import KIB, MIB
 from nc2zarr.options.layout import Layout
 from nc2zarr.options.request import Request
+from nc2zarr.planners.cost import MOST_FILES
 from nc2zarr.workflows.planning import make_plan
 
 _FACTORS = (1 / 4, 4, 1 / 2, 2, 16)
@@ -62,6 +63,11 @@ def _variations(given: Layout, plan: Plan, name: str) -> Iterator[tuple[str, Lay
         for size in sizes
         if _SMALLEST <= size <= _LARGEST
     ]
+    if planned.final.shards and own.shards is None and planned.chunk_count <= MOST_FILES:
+        # Without a shard's index to fetch first, a small read from a bucket takes half as long.
+        chunks = dict(zip(planned.dims, planned.final.chunks, strict=True))
+        loose = Layout(chunks=chunks, shards="none")
+        yield "the same without shards", dataclasses.replace(base, variable={**others, name: loose})
     yield from resized[:2]
     for access in ("balanced", "timeseries", "map"):
         yield f"--access {access}", dataclasses.replace(base, access={access: 1.0})
