@@ -1,4 +1,4 @@
-"""How a running task reports progress, and learns that it should stop."""
+"""How a running task reports progress and doubts, and learns that it should stop."""
 
 import time
 from collections.abc import Callable, Iterator
@@ -6,6 +6,7 @@ from contextlib import AbstractContextManager, contextmanager
 from contextvars import ContextVar
 
 _WATCHERS: ContextVar[tuple[Callable[[int], None], ...]] = ContextVar("watchers", default=())
+_REMARKS: ContextVar[list[str] | None] = ContextVar("remarks", default=None)
 
 
 def pulse(nbytes: int = 0) -> None:
@@ -33,3 +34,19 @@ def within(seconds: float) -> AbstractContextManager[None]:
             raise TimeoutError
 
     return watching(check)
+
+
+def remark(text: str) -> None:
+    """Have the user warned once the task has ended."""
+    if (remarks := _REMARKS.get()) is not None and text not in remarks:
+        remarks.append(text)
+
+
+@contextmanager
+def remarking() -> Iterator[list[str]]:
+    remarks: list[str] = []
+    token = _REMARKS.set(remarks)
+    try:
+        yield remarks
+    finally:
+        _REMARKS.reset(token)

@@ -3,11 +3,11 @@
 from dataclasses import dataclass
 
 from nc2zarr.engine.faults import Fault, Findings
-from nc2zarr.engine.records import checksum
 from nc2zarr.model.box import Box
 from nc2zarr.model.schema import Array, item_bytes
 from nc2zarr.pulse import pulse
 from nc2zarr.store.array import ChunkReader, DamagedChunkError, Fetched, StoredArray
+from nc2zarr.store.checksum import checksum
 
 
 @dataclass(frozen=True, eq=False)

@@ -46,9 +46,9 @@ class CompareRegion:
         chunks = list(block.tiles(spec.chunks))
         try:
             values = np.asarray(opened[block.key], spec.dtype)
-        except (MemoryError, OSError):
-            raise
         except Exception as error:  # each codec has error types of its own
+            if not _is_damage(error):
+                raise
             if len(chunks) == 1:
                 yield *chunks[0], f"zarr-python can't read it ({error})"
             else:
@@ -70,6 +70,15 @@ class CompareRegion:
         elif isinstance(fetched, DamagedChunkError):
             cause = f"{fetched}; {cause}"
         return Fault(self.name, cause, index, self.array.chunk_key(index), place)
+
+
+def _is_damage(error: Exception) -> bool:
+    """gzip and bzip2 raise OSErrors as the storage does, but theirs have no number."""
+    from gzip import BadGzipFile
+
+    if isinstance(error, OSError):
+        return type(error) in (OSError, BadGzipFile) and not error.errno
+    return not isinstance(error, MemoryError)
 
 
 def _spelt(value: object) -> str:

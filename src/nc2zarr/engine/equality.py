@@ -5,20 +5,19 @@ from typing import Any, Self
 
 import numpy as np
 
-from nc2zarr.model.packing import Packing
+from nc2zarr.model.packing import PACKING_ATTRIBUTES, Packing
 from nc2zarr.model.rounding import KEEP_BITS, within_bound
 from nc2zarr.model.schema import Array, Variable
-from nc2zarr.model.times import calendar_of, counts_time
+from nc2zarr.model.times import Clock, Instants
 
 # A float32 `scale_factor` comes back from JSON as a float64, and unpacks a little differently.
-_PACKING_TOLERANCE = 2.0**-22
-
-Clock = tuple[str, str]
+_FLOAT32_TOLERANCE, _FLOAT64_TOLERANCE = 2.0**-22, 2.0**-50
 
 
-def _clock(variable: Variable) -> Clock | None:
-    attrs = variable.attrs
-    return (str(attrs["units"]), calendar_of(attrs)) if counts_time(attrs) else None
+def _tolerance(*variables: Variable) -> float:
+    parts = (part for v in variables for part in (v, *map(v.attrs.get, PACKING_ATTRIBUTES[:2])))
+    is_narrow = any(getattr(part, "dtype", None) == np.float32 for part in parts)
+    return _FLOAT32_TOLERANCE if is_narrow else _FLOAT64_TOLERANCE
 
 
 @dataclass(frozen=True)
@@ -32,19 +31,23 @@ class Equality:
     packings: tuple[Packing, Packing] | None = None
     clocks: tuple[Clock, Clock] | None = None
     bits: int | None = None
+    tolerance: float = 0.0
 
     @classmethod
     def between(cls, stored: Variable, source: Variable) -> Self:
         if stored.dtype.kind not in "iuf" or source.dtype.kind not in "iuf":
             return cls()
-        ours, theirs = _clock(stored), _clock(source)
-        clocks = (ours, theirs) if ours and theirs and ours != theirs else None
+        ours, theirs = Clock.of(stored.attrs), Clock.of(source.attrs)
+        clocks = None
+        if ours and theirs and (ours.unit, ours.epoch) != (theirs.unit, theirs.epoch):
+            clocks = ours, theirs
         packings = Packing.of(stored), Packing.of(source)
         bits = stored.attrs.get(KEEP_BITS)
         return cls(
             packings if clocks or packings[0] != packings[1] else None,
             clocks,
             int(bits) if isinstance(bits, int | np.integer) else None,
+            _tolerance(stored, source),
         )
 
     def holds(self, stored: Array, source: Array) -> Array:
@@ -60,15 +63,19 @@ class Equality:
     def _in_other_encoding(
         self, stored: Array, source: Array, ours: Packing, theirs: Packing
     ) -> Array:
-        got, want = ours.physical(stored), theirs.physical(source)
         if self.clocks:
-            return _same_dates(got, want, *self.clocks)
+            try:
+                dates = map(Clock.decode, self.clocks, (stored, source), (ours, theirs))
+                return _same_dates(*dates).reshape(stored.shape)
+            except OverflowError:
+                return np.zeros(stored.shape, bool)
+        got, want = ours.physical(stored), theirs.physical(source)
         if self.bits is not None:
             return within_bound(got, want, self.bits)
         if ours.is_packed or theirs.is_packed:
             size = np.abs(want) + abs(ours.offset) + abs(theirs.offset)
             with np.errstate(invalid="ignore"):
-                is_close = (np.abs(got - want) <= _PACKING_TOLERANCE * size) & np.isfinite(size)
+                is_close = (np.abs(got - want) <= self.tolerance * size) & np.isfinite(size)
             return np.asarray(is_close | _same(got, want))
         # Floats can't tell large integers apart.
         exact = _same(stored.view(ours.dtype), source.view(theirs.dtype)) | np.isnan(want)
@@ -95,17 +102,6 @@ def _as_text(values: Array) -> Array:
     return np.asarray(np.frompyfunc(text, 1, 1)(values), object)
 
 
-def _same_dates(got: Array, want: Array, ours: Clock, theirs: Clock) -> Array:
-    import cftime
-
-    same = np.asarray(np.isnan(got) & np.isnan(want))
-    valid = np.isfinite(got) & np.isfinite(want)
-    try:
-        left, right = (
-            [date.isoformat() for date in cftime.num2date(values[valid].astype("f8"), *clock)]
-            for values, clock in ((got, ours), (want, theirs))
-        )
-    except (OverflowError, ValueError):
-        return same
-    same[valid] = np.array(left, str) == np.array(right, str)
-    return same
+def _same_dates(got: Instants, want: Instants) -> Array:
+    same = (got.seconds == want.seconds) & (got.nanos == want.nanos)
+    return np.asarray((got.missing == want.missing) & (same | got.missing))

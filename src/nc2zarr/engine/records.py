@@ -9,25 +9,11 @@ import xxhash
 from nc2zarr.model.packing import Packing
 from nc2zarr.model.schema import Array
 from nc2zarr.model.sizes import MIB
+from nc2zarr.store.checksum import checksum, little_endian
 from nc2zarr.timing import timed
 
 # A piece stays in the processor's cache from its checksum to its maximum.
 _PIECE_BYTES = 2 * MIB
-
-
-def checksum(values: Array) -> int:
-    with timed("checksum", values.nbytes):
-        if not values.dtype.hasobject:
-            return xxhash.xxh3_64_intdigest(_flat(values).view("u1").data)
-        digest = xxhash.xxh3_64()
-        for text in values.flat:
-            data = text.encode("utf-8", "surrogatepass")
-            digest.update(len(data).to_bytes(4, "little") + data)
-        return digest.intdigest()
-
-
-def _flat(values: Array) -> Array:
-    return np.ascontiguousarray(values, values.dtype.newbyteorder("<")).reshape(-1)
 
 
 def record_of(values: Array, packing: Packing | None) -> tuple[Any, ...]:
@@ -36,7 +22,7 @@ def record_of(values: Array, packing: Packing | None) -> tuple[Any, ...]:
         return checksum(values), math.nan, math.nan, 0, 0, 0, 1
     digest, ends, missing = xxhash.xxh3_64(), [], 0
     with timed("checksum", values.nbytes):
-        flat, step = _flat(values), _PIECE_BYTES // values.itemsize
+        flat, step = little_endian(values), _PIECE_BYTES // values.itemsize
         for start in range(0, flat.size, step):
             piece = flat[start : start + step]
             digest.update(piece.view("u1").data)

@@ -9,31 +9,40 @@ import numpy as np
 from nc2zarr.errors import BadInputError
 from nc2zarr.model.box import Box, Index
 from nc2zarr.model.schema import Array, Schema, SourceFile
+from nc2zarr.pulse import remark
 from nc2zarr.storage.base import Storage
 from nc2zarr.store.array import ChunkReader, DamagedChunkError, StoredArray
 from nc2zarr.store.attributes import decode_attributes
-from nc2zarr.store.catalog import METADATA_NAMES, Catalog, join, read_catalog
-from nc2zarr.store.commit import has_commit
-from nc2zarr.store.job import read_job
+from nc2zarr.store.catalog import METADATA_NAMES, OURS, Catalog, join, read_catalog
+from nc2zarr.store.checksum import checksum
+from nc2zarr.store.commit import is_unfinished
+from nc2zarr.store.freshness import stamp
 from nc2zarr.store.manifest import Manifest, meaning_of, read_manifest
 from nc2zarr.store.metadata import variable_of
-from nc2zarr.store.snapshot import find_snapshot
+from nc2zarr.store.snapshot import Snapshot, find_snapshot
 from nc2zarr.store.spec import parse_spec
 
 # The variable's name when a store is one array, with no group.
 LONE_ARRAY = "data"
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class ZarrReader:
-    """With `complete`, every chunk is known to have been written, so an absent one is damage."""
+    """With `complete`, every chunk is known to have been written, so an absent one is damage.
+
+    Chunks are held against `records`, whose grid starts at `corner`. A copy would otherwise give
+    damaged values a fresh checksum.
+    """
 
     array: StoredArray
     complete: bool = False
+    records: Array | None = None
+    corner: Index = ()
 
     def read(self, box: Box, out: Array) -> None:
         spec = self.array.spec
-        if spec.codec.is_raw and not spec.shards and self.array.storage.path:
+        is_plain = spec.codec.is_raw and not spec.shards and self.records is None
+        if is_plain and self.array.storage.path:
             for index, part in box.tiles(spec.chunks):
                 self._read_run(index, part, out[part.key_in(box)])
             return
@@ -45,11 +54,29 @@ class ZarrReader:
                 continue
             try:
                 if target.shape == spec.chunks and target.flags.c_contiguous:
-                    chunks.decode(fetched, target)
+                    chunk = chunks.decode(fetched, target)
                 else:
-                    target[...] = chunks.decode(fetched)[part.within(Box.tile(index, spec.chunks))]
+                    chunk = chunks.decode(fetched)
+                    target[...] = chunk[part.key_in(Box.tile(index, spec.chunks))]
             except DamagedChunkError as error:
                 raise self._damaged(index, str(error)) from error
+            self._check(index, chunk)
+
+    def _check(self, index: Index, chunk: Array) -> None:
+        if self.records is None:
+            return
+        record = self.records[tuple(map(int.__sub__, index, self.corner))]
+        storage, spec = self.array.storage, self.array.spec
+        tile = Box.tile(index, spec.chunks)
+        inside = chunk[tile.overlap(Box.whole(spec.shape)).key_in(tile)]
+        if not record["known"] or checksum(inside) == int(record["checksum"]):
+            return
+        if stamp(storage.stat(self.array.chunk_key(index))) == (record["size"], record["stamp"]):
+            raise self._damaged(index, "its values do not match their checksum")
+        remark(
+            f"Values of '{self.array.path}' in {storage} have been changed since nc2zarr wrote "
+            "them, and are taken as they are now. If nobody meant to change them, they are damaged."
+        )
 
     def _read_run(self, index: Index, part: Box, target: Array) -> None:
         """Read just the run of an uncompressed chunk's bytes that holds a part of it."""
@@ -75,13 +102,14 @@ class ZarrReader:
 
     def _absent(self, index: Index, target: Array) -> None:
         if self.complete:
-            raise self._damaged(index, "it is missing")
+            hint = " If another tool removed it for holding only fill values, run `nc2zarr index`."
+            raise self._damaged(index, "it is missing", hint)
         target[...] = self.array.spec.fill
 
-    def _damaged(self, index: Index, cause: str) -> BadInputError:
+    def _damaged(self, index: Index, cause: str, hint: str = "") -> BadInputError:
         return BadInputError(
             f"{self.array.storage}: chunk {self.array.chunk_key(index)} is damaged: {cause}. "
-            "Restore the store from a copy, or convert its sources again."
+            f"Restore the store from a copy, or convert its sources again.{hint}"
         )
 
     def read_reference(self, box: Box) -> Array:
@@ -128,8 +156,29 @@ class ZarrSource:
         return (SourceFile(str(self.storage), root.size, root.modified_ns),)
 
     def reader(self, name: str, box: Box) -> ZarrReader:
-        table = self.manifest.table(name) if self.manifest else None
-        return ZarrReader(self.arrays[name], bool(table and table.complete))
+        if not (self.manifest and (table := self.manifest.table(name))):
+            return ZarrReader(self.arrays[name])
+        places = box.in_tiles(table.chunks)
+        records = self.manifest.records_at(table, places)
+        return ZarrReader(self.arrays[name], table.complete, records, places.start)
+
+
+class ZarrInput(ZarrSource):
+    """A store that is copied from. A resume must notice a change to any of its chunks."""
+
+    @functools.cached_property
+    def files(self) -> tuple[SourceFile, ...]:
+        """All its bytes and its latest time. Every commit changes a snapshot's root."""
+        if isinstance(self.storage, Snapshot):
+            return super().files
+        size = latest = 0
+        try:
+            for entry in self.storage.walk():
+                if not entry.key.startswith(f"{OURS}/"):
+                    size, latest = size + entry.size, max(latest, entry.modified_ns)
+        except OSError:  # a web server can't list
+            return super().files
+        return (SourceFile(str(self.storage), size, latest),)
 
 
 def _finished(storage: Storage) -> tuple[Storage, Catalog]:
@@ -139,9 +188,9 @@ def _finished(storage: Storage) -> tuple[Storage, Catalog]:
     if not (catalog and catalog.arrays) and (tip := find_snapshot(storage)):
         if catalog := read_catalog(tip):
             return tip, catalog
-        if not _is_unfinished(storage):
+        if not is_unfinished(storage):
             raise BadInputError(f"The repository {storage} has nothing on its main branch.")
-    if not (catalog and catalog.consolidated) and _is_unfinished(storage):
+    if not (catalog and catalog.consolidated) and is_unfinished(storage):
         raise BadInputError(
             f"{storage} is unfinished. Run the command that began it again, with --resume."
         )
@@ -151,8 +200,3 @@ def _finished(storage: Storage) -> tuple[Storage, Catalog]:
             "Check the path."
         )
     return storage, catalog
-
-
-def _is_unfinished(storage: Storage) -> bool:
-    job = read_job(storage)
-    return bool(job and job.mode == "create") or has_commit(storage)

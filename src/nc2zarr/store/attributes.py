@@ -115,11 +115,21 @@ def _xarray_masks_text() -> bool:
 
 def decode_attributes(shown: Json, notes: Json) -> dict[str, Any]:
     """Undo `encode_attributes`. Numbers without a note become int64 or float64."""
-    hidden = {name: note["value"] for name, note in notes.items() if "value" in note}
+    # Another tool may have set the attribute since, and then the note no longer applies.
+    hidden = {
+        name: note["value"]
+        for name, note in notes.items()
+        if "value" in note and shown.get(name) == _shown_part(name, note["value"])
+    }
     return {
         name: _typed(value, notes.get(name, {}).get("type"))
         for name, value in {**shown, **hidden}.items()
     }
+
+
+def _shown_part(name: str, value: Any) -> Any:
+    numbers = [item for item in value if item != "NaN"] if isinstance(value, list) else []
+    return numbers if numbers and name != FILL else None
 
 
 def _typed(value: Any, noted: str | None) -> Any:

@@ -13,7 +13,7 @@ from nc2zarr.storage.base import Storage
 from nc2zarr.storage.local import PARTIAL
 from nc2zarr.store.catalog import METADATA_NAMES, OURS, Json, check_paths, dump, join, read_json
 from nc2zarr.store.documents import VERSION, check_version, list_of, mapping_of, parsing, typed
-from nc2zarr.store.job import JOB, NEXT
+from nc2zarr.store.job import JOB, NEXT, read_job
 from nc2zarr.store.lease import LEASES
 from nc2zarr.store.many import each
 from nc2zarr.store.snapshot import find_snapshot
@@ -42,6 +42,12 @@ class Commit:
 
 def has_commit(storage: Storage) -> bool:
     return storage.stat(COMMIT) is not None
+
+
+def is_unfinished(storage: Storage) -> bool:
+    """Whether a store is still being made, even if its template is visible, or is in mid-commit."""
+    job = read_job(storage)
+    return bool(job and job.mode == "create") or has_commit(storage)
 
 
 def commit_in_place(

@@ -29,12 +29,13 @@ from nc2zarr.store.documents import (
     typed,
 )
 from nc2zarr.store.many import each
-from nc2zarr.store.segments import Table, file_name
+from nc2zarr.store.segments import Fetch, Table, file_name
 from nc2zarr.store.spec import ArraySpec
 from nc2zarr.version import __version__
 
 FOLDER = ".nc2zarr-manifest"
 DOCUMENT = "manifest.json"
+_KEPT_SEGMENTS = 256
 
 
 def meaning_of(variable: Variable, spec: ArraySpec) -> str:
@@ -86,9 +87,16 @@ class Manifest:
     def records(self, name: str) -> Array | None:
         """Return an array's records as a grid, or None if there are none that apply."""
         if name not in self._records and (table := self.table(name)):
-            with _parsing(self.storage, self.key):
-                self._records[name] = table.read(Box.whole(table.grid), self.fetch)
+            self._records[name] = self.records_at(table, Box.whole(table.grid))
         return self._records.get(name)
+
+    def records_at(self, table: Table, places: Box) -> Array:
+        with _parsing(self.storage, self.key):
+            return table.read(places, self._fetch_once)
+
+    @functools.cached_property
+    def _fetch_once(self) -> Fetch:
+        return functools.lru_cache(_KEPT_SEGMENTS)(self.fetch)
 
     def fetch(self, name: str) -> Bytes:
         try:

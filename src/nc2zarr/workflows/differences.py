@@ -14,7 +14,7 @@ from nc2zarr.model.packing import PACKING_ATTRIBUTES
 from nc2zarr.model.rounding import KEEP_BITS
 from nc2zarr.model.schema import Array, Attributes, Schema, Variable
 from nc2zarr.model.sizes import format_shape
-from nc2zarr.model.times import calendar_of, counts_time
+from nc2zarr.model.times import GREGORIAN, Clock, calendar_of, counts_time
 from nc2zarr.sources.base import Reader, Source
 from nc2zarr.sources.edits.edited import Entry, opener, replacing
 from nc2zarr.store.attributes import to_json
@@ -110,9 +110,11 @@ def _loose(stored: Variable, source: Variable, is_ours: bool, is_bounds: bool) -
     loose, equality = {KEEP_BITS}, Equality.between(stored, source)
     if equality.packings:
         loose |= {*PACKING_ATTRIBUTES, *_VALID}
-    if counts_time(stored.attrs) and counts_time(source.attrs):
-        is_recoded = equality.clocks or calendar_of(stored.attrs) == calendar_of(source.attrs)
-        loose |= {"units", "calendar"} if is_recoded else set()
+    if Clock.of(stored.attrs) and Clock.of(source.attrs):
+        loose.add("units")
+    calendars = {calendar_of(stored.attrs), calendar_of(source.attrs)}
+    if counts_time(source.attrs) and (len(calendars) == 1 or calendars == GREGORIAN):
+        loose.add("calendar")
     if not is_ours or stored.dtype.kind == "f":
         loose.add("_FillValue")
     if not is_ours:

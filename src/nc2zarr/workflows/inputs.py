@@ -13,7 +13,10 @@ from nc2zarr.sources.base import Source
 from nc2zarr.sources.edits.edited import EditedSource, opener
 from nc2zarr.sources.listing import expand, is_store
 from nc2zarr.sources.netcdf import open_many
+from nc2zarr.sources.zarr import ZarrSource
 from nc2zarr.storage.open import open_storage
+from nc2zarr.store.commit import is_unfinished
+from nc2zarr.store.staleness import disagreements
 
 
 def open_inputs(
@@ -54,7 +57,7 @@ def open_each(
     stores = {location for location in locations if is_store(location, remote)}
     files = [location for location in locations if location not in stores]
     results = dict(zip(files, open_many(files, remote, listen) if files else (), strict=True))
-    results |= {location: _open_store(location, remote) for location in stores}
+    results |= {location: _open_store(location, remote, listen) for location in stores}
     ordered = [results[location] for location in locations]
     faults = [result for result in ordered if isinstance(result, BadInputError)]
     if faults and len(locations) == 1 and not reading.skip_bad:
@@ -68,13 +71,25 @@ def open_each(
     return [result for result in ordered if not isinstance(result, BadInputError)]
 
 
-def _open_store(location: str, remote: Remote) -> Source | BadInputError:
-    from nc2zarr.sources.zarr import ZarrSource
-
+def _open_store(location: str, remote: Remote, listen: Listener) -> Source | BadInputError:
+    storage = open_storage(location, remote)
     try:
-        return ZarrSource(open_storage(location, remote))
+        store = ZarrSource(storage)
+        if is_unfinished(storage):
+            raise BadInputError(
+                f"{storage} is unfinished. Run the command that began it again with --resume, or "
+                "`nc2zarr finalize` after a template."
+            )
+        stale = disagreements(store.storage, store.catalog, store.catalog.nodes)
     except BadInputError as error:
         return error
+    for path in [path for path, is_there in stale.items() if is_there][:1]:
+        text = (
+            f"The consolidated metadata of {storage} is out of date for '{path or '/'}', and it is "
+            "what is read, as in xarray. Run zarr.consolidate_metadata to take later changes too."
+        )
+        listen(Notice(text, warning=True))
+    return store
 
 
 def files_of(sources: Sequence[Source], subset: str) -> list[SourceFile]:

@@ -8,15 +8,18 @@ from dataclasses import dataclass, field
 from typing import Any, Generic, TypeVar
 
 from nc2zarr.executors.base import Executor, Task
-from nc2zarr.model.events import Listener, Progress
-from nc2zarr.pulse import watching
+from nc2zarr.model.events import Listener, Notice, Progress
+from nc2zarr.model.sizes import MIB
+from nc2zarr.pulse import remarking, watching
 from nc2zarr.timing import Meter, Span, metering
 
 T = TypeVar("T")
 
 _REPORT_SECONDS = 0.1
 # Tasks or threads that wait on a network, in a lone process and in each of a cluster's workers.
-_REMOTE_LANES, _REMOTE_LANES_OF_WORKER = 16, 4
+_REMOTE_LANES, _REMOTE_LANES_OF_WORKER = 32, 8
+# Large transfers fill a line with few tasks to a core. More would only take memory.
+_REMOTE_TASKS_A_CORE, _REMOTE_BYTES_A_CORE = 3, 32 * MIB
 
 
 @dataclass(frozen=True)
@@ -28,9 +31,9 @@ class _Metered(Generic[T]):
     def nbytes(self) -> int:
         return self.task.nbytes
 
-    def __call__(self) -> tuple[T, int, Meter]:
-        with metering(trace=self.trace) as meter:
-            return self.task(), self.task.nbytes, meter
+    def __call__(self) -> tuple[T, int, Meter, list[str]]:
+        with metering(trace=self.trace) as meter, remarking() as remarks:
+            return self.task(), self.task.nbytes, meter, remarks
 
 
 class Tally:
@@ -60,16 +63,25 @@ class Runner:
     trace: bool = False
     seconds: dict[str, float] = field(default_factory=dict)
     spans: list[Span] = field(default_factory=list)
+    _said: set[str] = field(default_factory=set)
 
     @property
     def lanes(self) -> int:
         """How many threads one process should keep busy."""
-        if self.executor.in_process:
-            return max(self.executor.slots, _REMOTE_LANES * self.is_remote)
-        return _REMOTE_LANES_OF_WORKER if self.is_remote else 1
+        if not self.is_remote:
+            return self.cores
+        least = _REMOTE_LANES if self.executor.in_process else _REMOTE_LANES_OF_WORKER
+        return max(least, _REMOTE_TASKS_A_CORE * self.cores)
+
+    @property
+    def cores(self) -> int:
+        """How many threads of one process can compute."""
+        return self.executor.slots if self.executor.in_process else 1
 
     def at_once(self, task_memory: int) -> int:
-        return max(min(self.lanes, self.memory // max(task_memory, 1)), 1)
+        each = max(task_memory, 1)
+        useful = self.cores * max(_REMOTE_TASKS_A_CORE, _REMOTE_BYTES_A_CORE // each)
+        return max(min(self.lanes, useful, self.memory // each), 1)
 
     @contextmanager
     def step(self, name: str, total: int) -> Iterator[Tally]:
@@ -85,7 +97,10 @@ class Runner:
         metered = (_Metered(task, self.trace) for task in tasks)
         results: Any = self.executor.run(metered, at_once=at_once)
         with closing(results):
-            for result, nbytes, meter in results:
+            for result, nbytes, meter, remarks in results:
+                for text in sorted(set(remarks) - self._said):
+                    self.listen(Notice(text, warning=True))
+                self._said.update(remarks)
                 for phase, seconds in meter.seconds.items():
                     self.seconds[phase] = self.seconds.get(phase, 0.0) + seconds
                 self.spans += meter.spans

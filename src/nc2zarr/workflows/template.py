@@ -20,12 +20,12 @@ from nc2zarr.options.request import Request
 from nc2zarr.sources.zarr import ZarrSource
 from nc2zarr.storage.base import Storage
 from nc2zarr.store.attributes import FILL
-from nc2zarr.store.catalog import METADATA_NAMES, OURS, Catalog, Json, Node, read_node
+from nc2zarr.store.catalog import METADATA_NAMES, OURS, Catalog, Json, Node
 from nc2zarr.store.job import Job, Mode
 from nc2zarr.store.manifest import FOLDER
-from nc2zarr.store.many import each
 from nc2zarr.store.metadata import array_node, group_node
 from nc2zarr.store.snapshot import Snapshot
+from nc2zarr.store.staleness import disagreements
 from nc2zarr.workflows.change import Change
 from nc2zarr.workflows.planning import draft_plan, obstacle, scratch_folder
 
@@ -162,13 +162,11 @@ def check_destination(
 
 def _check_consolidated(store: ZarrSource, job: Job) -> None:
     """Writing by a stale copy of the metadata would overwrite what another tool has added."""
-    paths = [name for name in job.plan.variables if name in job.catalog.nodes]
-    own = each(store.storage, lambda path: read_node(store.storage, path), paths)
-    for path, node in zip(paths, own, strict=True):
-        listed = store.catalog.nodes.get(path)
-        if node and node.meta.get("shape") != (listed and listed.meta["shape"]):
+    paths = [path for path in ("", *job.plan.variables) if path in job.catalog.nodes]
+    for path, is_there in disagreements(store.storage, store.catalog, paths).items():
+        if is_there:
             raise RefusedError(
-                f"The consolidated metadata of {store.storage} is out of date for '{path}'. "
+                f"The consolidated metadata of {store.storage} is out of date for '{path or '/'}'. "
                 "Renew it with zarr.consolidate_metadata, and try again."
             )
 

@@ -21,10 +21,8 @@ from nc2zarr.options.verifying import VerifyRequest
 from nc2zarr.sources.base import Source
 from nc2zarr.sources.zarr import ZarrSource
 from nc2zarr.storage.open import open_storage
-from nc2zarr.store.catalog import read_node, same_json
-from nc2zarr.store.commit import has_commit
-from nc2zarr.store.job import read_job
-from nc2zarr.store.many import each
+from nc2zarr.store.commit import is_unfinished
+from nc2zarr.store.staleness import disagreements
 from nc2zarr.workflows.checking import Pair, check_receipts, compare_all
 from nc2zarr.workflows.derive import expected, needed_inputs, reading_for
 from nc2zarr.workflows.differences import (
@@ -112,8 +110,7 @@ def verify(
 
 def _finished_store(location: str, request: VerifyRequest) -> ZarrSource:
     storage = open_storage(location, request.remote)
-    job = read_job(storage)
-    if has_commit(storage) or (job and job.mode == "create"):
+    if is_unfinished(storage):
         raise VerificationError(
             f"{storage} is unfinished. Run the command that began it again with --resume, or "
             "`nc2zarr finalize` after a template."
@@ -146,14 +143,9 @@ def _has_an_origin(store: ZarrSource, inputs: Sequence[str], request: VerifyRequ
 
 
 def _metadata_faults(store: ZarrSource, has_source: bool) -> Iterator[Fault]:
-    if store.catalog.consolidated:
-        nodes = store.catalog.nodes
-        own = each(store.storage, lambda path: _own_node(store, path), nodes.keys())
-        for (path, listed), node in zip(nodes.items(), own, strict=True):
-            if node is None:
-                yield Fault(path, "its own metadata is missing or damaged")
-            elif not same_json(_telling(node), _telling(listed)):
-                yield Fault(path, "its own metadata differs from the consolidated copy")
+    for path, is_there in disagreements(store.storage, store.catalog, store.catalog.nodes).items():
+        cause = "differs from the consolidated copy" if is_there else "is missing or damaged"
+        yield Fault(path, f"its own metadata {cause}")
     for name, table in store.manifest.tables.items() if store.manifest else ():
         if table.meaning and name not in store.arrays:
             yield Fault(name, "the manifest lists it, but the store has no such array")
@@ -163,19 +155,6 @@ def _metadata_faults(store: ZarrSource, has_source: bool) -> Iterator[Fault]:
                 "its shape, type, packing or units have changed since it was written. If that "
                 "was meant, `nc2zarr index` renews the manifest",
             )
-
-
-def _own_node(store: ZarrSource, path: str) -> Any:
-    try:
-        return read_node(store.storage, path)
-    except BadInputError:
-        return None
-
-
-def _telling(node: Any) -> Any:
-    """zarr-python fills in defaults as it consolidates, so only what can't differ is compared."""
-    keys = ("shape", "chunks", "chunk_grid", "dtype", "data_type", "dimension_names")
-    return [[node.meta.get(key) or None for key in keys], node.attrs]
 
 
 def _recorded(store: ZarrSource, *, ignore_gaps: bool, listen: Listener) -> list[Receipt]:
