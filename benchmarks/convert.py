@@ -95,7 +95,7 @@ def main() -> None:
     parser.add_argument("folder", type=Path)
     parser.add_argument("--parts", default=",".join(parts))
     parser.add_argument("--jobs", default=",".join(STORAGE))
-    parser.add_argument("--size", default="1840MB", help="as float32")
+    parser.add_argument("--size", default="1840MB", help="of the values in each input")
     parser.add_argument("--repeat", type=int, default=3)
     options = parser.parse_args()
     options.folder.mkdir(parents=True, exist_ok=True)

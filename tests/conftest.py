@@ -12,8 +12,13 @@ settings.register_profile(
 )
 settings.load_profile("seeded")
 
-# No test may look for cloud credentials on the network.
-os.environ["AWS_EC2_METADATA_DISABLED"] = "true"
+# No test may look for cloud credentials on the network, or reach a real bucket by default.
+os.environ.update(
+    AWS_EC2_METADATA_DISABLED="true",
+    AWS_ENDPOINT_URL=os.environ.get("NC2ZARR_TEST_S3", "http://127.0.0.1:9"),
+    AWS_ACCESS_KEY_ID="dummy-key-id",
+    AWS_SECRET_ACCESS_KEY="dummy-secret-key",
+)
 
 
 @pytest.fixture(autouse=True)

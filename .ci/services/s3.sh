@@ -3,6 +3,7 @@
 export AWS_ACCESS_KEY_ID=dummy-key-id AWS_SECRET_ACCESS_KEY=dummy-secret-key
 export AWS_EC2_METADATA_DISABLED=true
 export NC2ZARR_TEST_S3=http://127.0.0.1:8333
+export AWS_ENDPOINT_URL=$NC2ZARR_TEST_S3
 
 weed=$(command -v weed || echo "$WORK/seaweedfs/bin/weed")
 if [ ! -x "$weed" ]; then
