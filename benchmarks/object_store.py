@@ -17,7 +17,7 @@ sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
 
 LATENCY = 0.03
 DIMENSIONS = ("time", "level", "lat", "lon")
-LAYOUTS = ("24,1,64,128", "24,4,64,128", "24,13,64,128")
+LAYOUTS = ("24,13,64,128", "24,1,64,128")
 
 
 def with_xarray(source: str, url: str, endpoint: str, layout: str) -> None:
@@ -61,12 +61,13 @@ def main() -> None:
         for layout in options.chunks:
             chunks = ",".join(map("=".join, zip(DIMENSIONS, layout.split(","), strict=True)))
             ours = [*NC2ZARR, "convert", source, url, "-q", *s3.flags(endpoint), "--chunks", chunks]
-            ours += ["--shards", "none", "--codec", "blosc-lz4:5"]
+            ours += ["--codec", "blosc-lz4:5"]
             theirs = [sys.executable, "-W", "ignore", __file__, "xarray", source, url, endpoint]
             commands = {
                 "xarray": [*theirs, layout],
                 "nc2zarr": ours,
-                "nc2zarr --verify none": [*ours, "--verify", "none"],
+                "nc2zarr --shards none": [*ours, "--shards", "none"],
+                "nc2zarr --shards none --verify none": [*ours, "--shards=none", "--verify=none"],
             }
             costs = take_turns(commands, options.repeat, empty)
             for name, cost in costs.items():

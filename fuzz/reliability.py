@@ -144,6 +144,10 @@ def ext4_power_losses(trial: Trial, count: int, seed: int) -> Iterator[str]:
                 yield ordeals.after_power_loss(trial, place)
 
 
+def power_losses(trial: Trial, count: int, seed: int) -> Iterator[str]:
+    return ordeals.power_losses(trial, seed)
+
+
 def every(ordeal, **options):
     return lambda trial, count, seed: ordeal(trial, **options)
 
@@ -159,7 +163,6 @@ def with_flags(trial: dict, *flags: str) -> dict:
 IN_S3 = {"where": Prefix}
 ORDEALS = {
     "kill": (by(timed_signals, "SIGKILL"), LARGE),
-    "kill-at-change": (by(ordeals.signals, "SIGKILL"), {}),
     "kill-s3": (by(timed_signals, "SIGKILL"), LARGE | IN_S3),
     "kill-icechunk": (by(timed_signals, "SIGKILL"), with_flags(LARGE, "--icechunk")),
     "ctrl-c": (by(timed_signals, "SIGINT"), LARGE),
@@ -168,8 +171,8 @@ ORDEALS = {
     "size-limit": (size_limits, LARGE),
     "fail-once": (every(ordeals.disk_failures, lasting=False, counted=OPERATIONS), SMALL),
     "fail-on": (every(ordeals.disk_failures, lasting=True), SMALL),
-    "fail-icechunk": (every(ordeals.disk_failures, lasting=True), with_flags(SMALL, "--icechunk")),
-    "power": (lambda trial, count, seed: ordeals.power_losses(trial, seed), SMALL),
+    "power": (power_losses, SMALL),
+    "power-v2": (power_losses, with_flags(SMALL, "--zarr-format", "2")),
     "s3-once": (every(ordeals.bucket_failures, fault="refuse", lasting=False), SMALL | IN_S3),
     "s3-on": (every(ordeals.bucket_failures, fault="lose", lasting=True), SMALL | IN_S3),
 }

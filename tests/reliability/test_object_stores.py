@@ -47,7 +47,6 @@ class Bucket:
 def cloud():
     with Proxy(s3.endpoint(), fault=at_random(0.1)) as proxy:
         yield (made := Bucket(proxy))
-    assert proxy.faults
     kept = [made.printed.encode(), *made.place.objects().values(), *snapshot(".").values()]
     assert not [data for data in kept if b"dummy-secret" in data or b"dummy-key" in data]
     made.place.remove()
@@ -71,6 +70,7 @@ def test_a_folder_in_a_bucket_is_converted_appended_to_and_replaced(cloud, layou
     cloud.run("convert", other, out, "--overwrite")
     assert_same(cloud.store("out.zarr"), other)
     tops = {key.split("/")[1] for key in cloud.place.objects() if key.startswith("out.zarr/")}
+    assert len(cloud.proxy.faults) == 4
     assert tops == {"zarr.json", "u", "time", "lat", "lon"}
 
 
@@ -119,6 +119,20 @@ def test_work_is_kept_when_access_to_a_source_ends_midway(cloud):
     cloud.proxy.fault = None
     assert cloud.run(*command, "--resume")["resumed_bytes"]
     assert_same("out.zarr", "in.nc")
+
+
+def test_a_source_that_is_replaced_midway_is_noticed(cloud):
+    source = cloud.put(write_weather("in.nc", 64, 256, 256, format="NETCDF3_CLASSIC"))
+    waiting = [write_weather("other.nc", range(1, 65), 256, 256, format="NETCDF3_CLASSIC")]
+
+    def replace(_):
+        if waiting and Path("out.zarr/t/c/1").exists():
+            cloud.put(waiting.pop(), "in.nc")
+
+    cloud.proxy.fault = replace
+    flags = ["--chunks=time=1", "--max-memory=1MiB", "--workers=1", "--verify=none"]
+    assert "changed while" in cloud.run("convert", source, "out.zarr", *flags, status=2)["error"]
+    assert not Path("out.zarr").exists()
 
 
 def test_a_small_conversion_takes_few_requests():

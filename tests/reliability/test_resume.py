@@ -7,6 +7,7 @@ from unittest import mock
 
 import pytest
 import xarray
+import zarr
 from support.command import refusal, run, run_json
 from support.files import assert_same, read_store, snapshot, write_weather
 
@@ -103,6 +104,27 @@ def test_one_command_line_starts_and_then_does_nothing():
     before = times("out.zarr")
     assert run_json(*CONVERT, "--resume")["status"] == "unchanged"
     assert times("out.zarr") == before
+
+
+def test_a_store_that_holds_more_files_is_not_the_one_that_was_asked_for():
+    later = write_weather("later.nc", range(12, 16))
+    run("convert", write_weather("in.nc"), later, "out.zarr")
+    assert "also holds" in refusal(*CONVERT, "--resume")
+    run(*CONVERT, "--resume", "--overwrite")
+    assert_same("out.zarr", "in.nc")
+    run("convert", later, "out.zarr", "--append")
+    assert run_json(*CONVERT, "--resume")["status"] == "unchanged"
+    run(*CONVERT, "--resume", "--overwrite")
+    assert_same("out.zarr", "in.nc")
+
+
+def test_a_chunk_that_changed_in_a_source_store_is_noticed():
+    run("convert", write_weather("in.nc"), "source.zarr", *LAYOUT)
+    for path in Path("source.zarr").rglob("*"):
+        os.utime(path, (1, 1))
+    stop_at("t/c/9/0/0", "rechunk", "source.zarr", "out.zarr", *LAYOUT)
+    zarr.open_array("source.zarr/t", mode="r+")[0] = 99
+    assert "source.zarr has changed" in refusal("rechunk", "source.zarr", "out.zarr", "--resume")
 
 
 def test_a_finished_store_with_a_short_object_is_not_called_done():

@@ -48,6 +48,7 @@ class Disk:
         return os.write(descriptor, data)
 
     def fsync(self, descriptor: int) -> None:
+        """Only take note, which is far quicker."""
         self.unflushed.discard(os.fstat(descriptor).st_ino)
 
     @contextmanager
@@ -92,5 +93,6 @@ def main() -> None:
         if number == wanted:
             os.kill(os.getpid(), signal.Signals[name])
 
-    with Disk(strike).in_use():
+    with Disk(strike).in_use() as disk:
+        disk.fsync = os.fsync
         nc2zarr()

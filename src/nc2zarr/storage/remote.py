@@ -34,11 +34,15 @@ def entry_of(key: str, meta: Any) -> Entry:
 
 @dataclass(frozen=True, repr=False)
 class RemoteStorage:
-    """Objects below `prefix`. `origin` is the public name of the bucket or site."""
+    """Objects below `prefix`. `origin` is the public name of the bucket or site.
+
+    A storage that is `pinned` reads one version of one object, and raises `EOFError` for another.
+    """
 
     settings: Settings
     origin: str
     prefix: str
+    pinned: Entry | None = dataclasses.field(default=None, kw_only=True)
 
     path = None
 
@@ -88,14 +92,22 @@ class RemoteStorage:
         elif start:
             options["range"] = {"suffix": -start} if start < 0 else {"offset": start}
         client, path = self.client, self.object_path(key)
+
+        def get() -> tuple[Any, Any]:
+            reply = obstore.get(client.store, path, options=options)
+            return reply.meta, reply.bytes()
+
         try:
-            data = client.request(
-                self.name(key), lambda: obstore.get(client.store, path, options=options).bytes()
-            )
+            meta, data = client.request(self.name(key), get)
         except PastEndError:
             return b""
+        if self.pinned and not self._is_same(self.pinned, entry_of(key, meta)):
+            raise EOFError(f"{self.name(key)} has been replaced")
         # Small objects are documents, whose readers want real bytes.
         return bytes(data) if len(data) < 65536 else memoryview(data)
+
+    def _is_same(self, before: Entry, now: Entry) -> bool:
+        return (before.size, before.tag) == (now.size, now.tag)
 
     def _head(self, key: str) -> Entry:
         client, path = self.client, self.object_path(key)

@@ -48,6 +48,10 @@ class WebStorage(RemoteStorage):
             reply = client.request(self.name(key), lambda: obstore.get(client.store, path))
         return entry_of(key, reply.meta)
 
+    def _is_same(self, before: Entry, now: Entry) -> bool:
+        """The machines behind one address may each have their own tag and time for a file."""
+        return before.size == now.size
+
     def _fetch(self, key: str, start: int, stop: int | None) -> Bytes:
         copy = _COPIES.get((self, key))
         if copy is None:

@@ -9,7 +9,7 @@ import numpy as np
 
 from nc2zarr.buffers import borrow, scratch
 from nc2zarr.model.box import Box, Index, grid_shape
-from nc2zarr.model.schema import Array
+from nc2zarr.model.schema import Array, item_bytes
 from nc2zarr.model.sizes import MIB
 from nc2zarr.storage.base import Bytes, Storage
 from nc2zarr.store.catalog import join
@@ -43,6 +43,13 @@ class StoredArray:
         """Return the key of the object that holds a chunk."""
         corner = Box.tile(index, self.spec.chunks).start
         return self.object_key(tuple(map(int.__floordiv__, corner, self.spec.objects)))
+
+    @property
+    def fetch_bytes(self) -> int:
+        """What a reader holds beyond a chunk: two copies of a batch from a remote shard."""
+        if self.storage.path is not None or not self.spec.shards:
+            return 0
+        return 2 * min(math.prod(self.spec.shards) * item_bytes(self.spec.dtype), _REMOTE_BATCH)
 
     def through_zarr(self) -> Any:
         """Return the same array as zarr-python reads it."""

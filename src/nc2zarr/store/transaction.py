@@ -1,6 +1,5 @@
 """Carry a verified job into an Icechunk repository, as one commit."""
 
-import inspect
 import os
 from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -11,7 +10,7 @@ from nc2zarr.pulse import pulse
 from nc2zarr.storage.base import Bytes, Entry, Storage
 from nc2zarr.storage.overlap import overlapped
 from nc2zarr.storage.repository import BRANCH, library, open_repository, translating
-from nc2zarr.store.catalog import OURS, Json, dump, join
+from nc2zarr.store.catalog import METADATA_NAMES, OURS, Json, dump, join
 from nc2zarr.store.documents import VERSION
 from nc2zarr.store.manifest import FOLDER
 from nc2zarr.store.many import each
@@ -38,7 +37,10 @@ class Transaction:
         self._call(lambda store: store.clear())
 
     def describe(self, documents: Mapping[str, Json]) -> None:
-        """Set the metadata of groups and arrays, which Icechunk needs before their chunks."""
+        """Set the metadata of the root and other nodes. Icechunk needs it before their chunks."""
+        # Icechunk refuses a commit that changes nothing, as one of a new manifest alone would.
+        root = documents[METADATA_NAMES[0]]
+        self._set(METADATA_NAMES[0], dump({**root, "attributes": {SECTION: self._tip.id}}))
         for key in sorted(documents, key=lambda key: key.count("/")):
             self._set(key, dump(documents[key]))
 
@@ -83,10 +85,7 @@ class Transaction:
                     self._repository.reset_branch(BRANCH, snapshot, from_snapshot_id=tip)
                     self._flush()
                 else:
-                    # A new manifest may be the only change, which Icechunk 2 must be told.
-                    known = inspect.signature(self._session.commit).parameters
-                    options = {"allow_empty": True} if "allow_empty" in known else {}
-                    self._session.commit(message, metadata=metadata, **options)
+                    self._session.commit(message, metadata=metadata)
             except (library().ConflictError, library().IcechunkError):
                 latest = next(self._repository.ancestry(branch=BRANCH))
                 # The commit may have worked, and only its reply been lost.

@@ -42,8 +42,10 @@ def check_receipts(
     sizes = {name: item_bytes(spec.dtype) for name, spec in specs.items()}
     chunk = max((math.prod(spec.chunks) * sizes[n] for n, spec in specs.items()), default=0)
     total = sum(receipt.region.size * sizes[receipt.name] for receipt in receipts)
+    fetched = max((arrays[name].fetch_bytes for name in specs), default=0)
+    at_once = runner.at_once(_CHECK_BUFFERS * chunk + fetched)
     # Tasks grow with the cluster, so that handing them out does not become the limit.
-    lanes = max(runner.lanes, runner.executor.slots)
+    lanes = max(at_once, runner.executor.slots)
     most = min(_TASK_BYTES * max(runner.executor.slots // 4, 1), total // (2 * lanes))
 
     def tasks() -> Iterator[Task[Findings]]:
@@ -53,8 +55,7 @@ def check_receipts(
 
     if not (receipts or first):
         return Findings()
-    fetched = max((arrays[name].fetch_bytes for name in specs), default=0)
-    return _gather(runner, tasks(), runner.at_once(_CHECK_BUFFERS * chunk + fetched), step, total)
+    return _gather(runner, tasks(), at_once, step, total)
 
 
 def _check_tasks(receipt: Receipt, array: StoredArray, most: int) -> Iterator[CheckChunks]:

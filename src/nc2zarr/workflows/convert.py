@@ -7,6 +7,7 @@ from nc2zarr.errors import BadInputError
 from nc2zarr.model.events import Listener
 from nc2zarr.options.request import Request
 from nc2zarr.sources.listing import expand, is_store
+from nc2zarr.sources.netcdf.opening import prepare_to_open
 from nc2zarr.sources.zarr import ZarrSource
 from nc2zarr.storage.base import Storage
 from nc2zarr.storage.open import open_storage
@@ -17,11 +18,14 @@ from nc2zarr.workflows.derive import needed_inputs, reading_for, with_derived
 from nc2zarr.workflows.inputs import open_inputs
 from nc2zarr.workflows.pipeline import write_store
 from nc2zarr.workflows.report import Report
+from nc2zarr.workflows.runner import spans_network
 
 
 def convert(
     inputs: Sequence[str], output: str, request: Request, listen: Listener, client: Any = None
 ) -> Report:
+    if request.writing.icechunk or spans_network([*inputs, output]):
+        prepare_to_open(inputs)
     return write_store(output, preparing(inputs, request, listen), request, listen, client=client)
 
 

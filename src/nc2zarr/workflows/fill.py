@@ -21,7 +21,7 @@ from nc2zarr.storage.base import Storage
 from nc2zarr.store.array import StoredArray
 from nc2zarr.store.lease import PARTING_SECONDS, LeaseLostError
 from nc2zarr.workflows.checking import check_receipts
-from nc2zarr.workflows.runner import Runner, Tally
+from nc2zarr.workflows.runner import Runner, Tally, spans_network
 from nc2zarr.workflows.stages import stage_array, stage_name
 from nc2zarr.workflows.work import Key, Work
 
@@ -147,6 +147,7 @@ def _tasks(
     work: Work, runner: Runner, jobs: list[tuple[_Copy, list[Box]]], at_once: int
 ) -> Iterator[CopyRegion]:
     total = sum(_nbytes(*job) for job in jobs)
+    reads_remote = runner.is_remote and spans_network(file.name for file in work.source.files)
     for copy, boxes in jobs:
         variable, before = work.source.schema.variables[copy.variable], copy.before
         source_chunks = before.spec.chunks if before else variable.source_chunks
@@ -155,7 +156,10 @@ def _tasks(
         buffers = math.prod(copy.step.chunks) + math.prod(source_chunks or (0,))
         spare = runner.memory // together - math.prod(copy.step.block) * variable.itemsize
         room = spare // (_THREAD_BUFFERS * buffers * variable.itemsize)
-        threads = max(min(runner.lanes // together, room), 1)
+        # Beyond the cores, threads only wait: for a remote source, or for an object each.
+        objects = Box.whole(copy.step.block).in_tiles(copy.array.spec.objects).size
+        useful = runner.lanes if reads_remote else max(objects, runner.cores // together)
+        threads = max(min(runner.lanes // together, useful, room), 1)
         packing = Packing.of(variable) if copy.name == copy.variable else None
         for box in boxes:
             reader: Reader = (

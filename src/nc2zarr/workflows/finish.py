@@ -166,7 +166,6 @@ def _commit_to_repository(work: Work, staged: Storage) -> None:
     transaction = Transaction(tip)
     if job.mode == "replace":
         transaction.clear()
-    # Icechunk 1 takes no commit without a change, so the root is always set.
     nodes = {path: job.catalog.nodes[path] for path in ("", *_changed_nodes(work))}
     transaction.describe({k: d for path, n in nodes.items() for k, d in n.documents(path).items()})
     entries = list(staged.walk())

@@ -13,7 +13,7 @@ from nc2zarr.sources.base import Source
 from nc2zarr.sources.edits.edited import EditedSource, opener
 from nc2zarr.sources.listing import expand, is_store
 from nc2zarr.sources.netcdf import open_many
-from nc2zarr.sources.zarr import ZarrSource
+from nc2zarr.sources.zarr import ZarrInput
 from nc2zarr.storage.open import open_storage
 from nc2zarr.store.commit import is_unfinished
 from nc2zarr.store.staleness import disagreements
@@ -74,7 +74,7 @@ def open_each(
 def _open_store(location: str, remote: Remote, listen: Listener) -> Source | BadInputError:
     storage = open_storage(location, remote)
     try:
-        store = ZarrSource(storage)
+        store = ZarrInput(storage)
         if is_unfinished(storage):
             raise BadInputError(
                 f"{storage} is unfinished. Run the command that began it again with --resume, or "

@@ -43,10 +43,18 @@ def store_mismatch(store: ZarrSource, change: Change, request: Request) -> str |
     """Say why a finished store is not the result of this request, if it is not."""
     if not (store.manifest and store.manifest.plan):
         return "another tool wrote it"
+    plan, saved = plan_from_json(store.manifest.plan), store.manifest.sources
+    # Later appends do not undo a conversion, but an overwrite is to remove them.
+    extra = _names(saved, change.source.files)
+    variables = change.source.schema.variables
+    shapes = {name: variable.shape for name, variable in variables.items()}
+    is_alike = shapes == {name: planned.shape for name, planned in plan.variables.items()}
+    is_more = extra and (request.writing.overwrite or not is_alike)
     return (
-        _other_sources(store.manifest.sources, change.source.files)
+        _other_sources(saved, change.source.files)
+        or (f"it also holds {extra[0]}" if is_more else None)
         or _other_recipe(store.manifest.recipe, request)
-        or _other_layout(plan_from_json(store.manifest.plan), change, request)
+        or _other_layout(plan, change, request)
     )
 
 

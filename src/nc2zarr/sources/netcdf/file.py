@@ -5,7 +5,7 @@ import os
 import stat
 import time
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, Self
 
 from nc2zarr.errors import BadInputError, Nc2zarrError
@@ -42,7 +42,9 @@ class InputFile:
             raise BadInputError(f"{name} can't be read: {error}") from error
         if entry is None:
             raise BadInputError(f"{name} does not exist. Check the address.")
-        return cls(name, entry.size, entry.modified_ns, key, storage)
+        # Offsets from this version's header would pick wrong values out of another.
+        pinned = replace(storage, pinned=entry)  # type: ignore[type-var]
+        return cls(name, entry.size, entry.modified_ns, key, pinned)
 
     @classmethod
     def _on_disk(cls, path: str) -> Self:

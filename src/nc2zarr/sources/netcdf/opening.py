@@ -60,17 +60,25 @@ def open_many(
     return results
 
 
+def prepare_to_open(inputs: Sequence[str]) -> None:
+    """Fork the helpers while that is possible: the client for buckets ends it."""
+    isolation.fork_helpers(_most_helpers(inputs))
+
+
+def _most_helpers(locations: Sequence[str]) -> int:
+    from nc2zarr.machine import usable_cores
+
+    # A remote header is mostly waiting, so it takes more helpers than there are cores.
+    is_remote = any(local_path(location) is None for location in locations)
+    return 8 if is_remote else min(usable_cores(), 16)
+
+
 def _in_parallel(
     opener: "_Opener", locations: Sequence[str], listen: Listener
 ) -> list[Source | BadInputError]:
     from concurrent.futures import ThreadPoolExecutor
 
-    from nc2zarr.machine import usable_cores
-
-    # A remote header is mostly waiting, so it takes more helpers than there are cores.
-    is_remote = any(local_path(location) is None for location in locations)
-    helpers = 8 if is_remote else min(usable_cores(), 16)
-    helpers = min(helpers, 1 + len(locations) // 4)
+    helpers = min(_most_helpers(locations), 1 + len(locations) // 4)
     isolation.start_helpers(helpers)
     results = []
     pool = ThreadPoolExecutor(helpers)
