@@ -1,6 +1,7 @@
 """`convert --append`: what it adds, skips, replaces and refuses."""
 
 import os
+import shutil
 from pathlib import Path
 
 import numpy as np
@@ -108,7 +109,8 @@ def test_a_file_that_has_grown_gives_its_new_steps():
 def test_steps_that_are_there_already_change_nothing():
     convert(days("a.nc", range(3)), "--chunks", "time=1")
     before = written_times()
-    append(days("copy.nc", [1, 2]))
+    assert "Nothing to do" in append(days("copy.nc", [1, 2])).stdout
+    assert "Not opened" in append("copy.nc").stderr
     assert written_times() == before
     assert_days(range(3))
 
@@ -293,6 +295,35 @@ def test_members_are_appended_once_along_a_dimension_without_labels():
     assert "has changed" in refused_append(*files, "--concat-dim", "member")
 
 
+def test_members_are_known_through_links_and_moves_but_not_copies():
+    os.mkdir("in")
+    convert(*(days(f"in/{n}.nc", [0], t=(CUBE, cube([0], n))) for n in (0, 1)), "--concat-dim", "m")
+    os.symlink("in", "link")
+    append("link")
+    shutil.copytree("in", "copy")
+    assert "a copy" in refused_append("copy")
+    os.rename("in", "moved")
+    append("moved", days("2.nc", [0], t=(CUBE, cube([0], 2))))
+    assert_equal(read_store(STORE).t, [cube([0], n) for n in range(3)])
+
+
+def test_a_namesake_with_the_same_size_and_time_is_still_read():
+    for step in (0, 1):
+        os.mkdir(f"day{step}")
+        os.utime(days(f"day{step}/t.nc", [step]), (9, 9))
+        append(f"day{step}")
+        shutil.rmtree(f"day{step}")
+    assert_days([0, 1])
+
+
+def test_mended_attributes_and_names_are_inherited():
+    files = [days(f"{n}.nc", [n], t=None, raw=packed(cube([n]) * 2, 1.0, 0.0)) for n in range(3)]
+    convert(files[0], "--set-attr", "raw:scale_factor=0.5", "--rename", "raw=t")
+    for file in files[1:]:
+        assert "the store's --rename, --set-attr" in append(file).stderr
+    assert_days(range(3))
+
+
 def test_new_steps_are_rounded_as_the_store_is_and_old_ones_count_as_equal():
     convert(days("a.nc", [10, 11]), "--keep-bits", "4")
     append(days("b.nc", [11, 12]))
@@ -343,6 +374,8 @@ def test_a_store_that_xarray_wrote_is_extended_in_its_encoding(version, encoding
     options = {"zarr_format": version, "consolidated": consolidated}
     dataset(range(3)).to_zarr(STORE, encoding={"t": encoding}, **options)
     before = layout()
+    dataset([1]).to_netcdf("a.nc")
+    append("a.nc")
     dataset(range(2, 6)).to_netcdf("b.nc")
     append("b.nc")
     assert layout() == before

@@ -2,7 +2,7 @@
 
 import itertools
 import math
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, NamedTuple, Self
 
 Shape = tuple[int, ...]
@@ -108,6 +108,12 @@ class Box(NamedTuple):
     def __str__(self) -> str:
         ranges = (f"{low}:{high}" for low, high in zip(self.start, self.stop, strict=True))
         return f"[{', '.join(ranges)}]"
+
+
+def hull(boxes: Sequence[Box]) -> Box:
+    """Return the smallest box around one or more others."""
+    starts, stops = (zip(*corners, strict=True) for corners in zip(*boxes, strict=True))
+    return Box(tuple(map(min, starts)), tuple(map(max, stops)))
 
 
 def slab(shape: Shape, unit: Shape, most: int) -> Shape:

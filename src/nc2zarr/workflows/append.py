@@ -1,28 +1,22 @@
 """Work out what an append changes. The pipeline writes it."""
 
 from collections.abc import Sequence
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
-from functools import partial
 
-from nc2zarr.errors import BadInputError, RefusedError
-from nc2zarr.model.box import Box, Shape
+from nc2zarr.errors import RefusedError
+from nc2zarr.model.box import Box, Shape, hull
 from nc2zarr.model.events import Listener, Notice, ignore
 from nc2zarr.model.schema import SourceFile
 from nc2zarr.model.sizes import counted
 from nc2zarr.options.reading import Reading
 from nc2zarr.options.request import Request
-from nc2zarr.options.running import Remote
 from nc2zarr.sources.base import Source
-from nc2zarr.sources.combine.compare import hull
 from nc2zarr.sources.combine.join import join
 from nc2zarr.sources.edits.edited import opener, replacing
 from nc2zarr.sources.edits.keep_bits import bits_by_variable
-from nc2zarr.sources.edits.labels import label_candidates
 from nc2zarr.sources.edits.select import select_indices
 from nc2zarr.sources.edits.steps import after_joining, before_joining
 from nc2zarr.sources.listing import expand
-from nc2zarr.sources.netcdf.file import InputFile
 from nc2zarr.sources.zarr import ZarrSource
 from nc2zarr.storage.open import local_path
 from nc2zarr.workflows.change import Change
@@ -33,21 +27,20 @@ from nc2zarr.workflows.derive import (
     recomputed,
     with_derived,
 )
-from nc2zarr.workflows.history import with_append
+from nc2zarr.workflows.history import inheriting, with_append
 from nc2zarr.workflows.inputs import files_of, open_each, with_files
-
-_REMOTE_LOOKUPS = 32
+from nc2zarr.workflows.known_files import unknown_inputs
 
 
 def prepare_append(
     store: ZarrSource, inputs: Sequence[str], request: Request, listen: Listener
 ) -> Change | None:
-    """Return what the inputs add to a finished store, or None if it holds them already."""
-    reading = reading_for(request, store)
+    """Return what the inputs add to a finished store, or None if it knows them all."""
+    reading = inheriting(store, reading_for(request, store), listen)
     # A pattern such as `data/*` can match the store itself.
     itself = str(store.storage)
     locations = [item for item in expand(inputs, request.remote) if local_path(item) != itself]
-    unknown = _unknown(locations, _known_files(store), reading.subset, request.remote)
+    unknown = unknown_inputs(locations, store, reading, request.remote)
     if skipped := len(locations) - len(unknown):
         listen(
             Notice(f"Not opened, since the store has them unchanged: {counted(skipped, 'file')}.")
@@ -61,7 +54,10 @@ def prepare_append(
     files = files_of(opened, reading.subset)
     change = _change(store, sources, files, replace(rest, select={}), listen) if sources else None
     if change is None:
-        return None
+        if store.manifest and set(files) <= set(store.manifest.sources):
+            return None
+        # The manifest notes files that add nothing too, so that they are not opened every night.
+        change = Change(with_files(store, files), {})
     change = replace(change, extras=with_append(store, reading, change.source.schema))
     return with_derived(change, request, itself, listen, store=store)
 
@@ -83,7 +79,6 @@ def _change(
     reading: Reading,
     listen: Listener,
 ) -> Change | None:
-    _check_order_is_known(store, files, reading)
     stored = replacing(store, dict.fromkeys(recomputed(store)))
     joined, changes = join(sources, reading, listen, (stored, str(store.storage)))
     for name in bits_by_variable(joined.schema, reading.keep_bits).keys() & store.arrays.keys():
@@ -121,47 +116,3 @@ def _stretches(changes: Sequence[Box], objects: Shape, whole: Box) -> list[Box]:
         return [window.along(axis, *span) for span in spans]
 
     return min(map(along, range(len(objects))), key=lambda cut: sum(box.size for box in cut))
-
-
-def _known_files(store: ZarrSource) -> Sequence[SourceFile]:
-    return store.manifest.sources if store.manifest else ()
-
-
-def _unknown(
-    locations: Sequence[str], known: Sequence[SourceFile], subset: str, remote: Remote
-) -> list[str]:
-    """Return the inputs that the manifest does not know by name, size and time."""
-    whole = {
-        (file.name, file.size, file.modified_ns) for file in known if file.subset in ("", subset)
-    }
-    if not whole:
-        return list(locations)
-    identify = partial(_identity, remote=remote)
-    if all(map(local_path, locations)):
-        identities = list(map(identify, locations))
-    else:
-        with ThreadPoolExecutor(_REMOTE_LOOKUPS) as pool:
-            identities = list(pool.map(identify, locations))
-    return [item for item, found in zip(locations, identities, strict=True) if found not in whole]
-
-
-def _identity(location: str, remote: Remote) -> tuple[str, int, int] | None:
-    try:
-        file = InputFile.find(location, remote)
-    except BadInputError:
-        # It is reported when it is opened, together with the other bad files.
-        return None
-    # A web server that gives no time can't show that a file is unchanged.
-    return (file.name, file.size, file.modified_ns) if file.modified_ns else None
-
-
-def _check_order_is_known(store: ZarrSource, files: Sequence[SourceFile], reading: Reading) -> None:
-    """Without labels, only its name shows that a file was appended before."""
-    labelled = {dim for _, dim in label_candidates(store.schema)}
-    if reading.concat_dim is None or reading.concat_dim in labelled:
-        return
-    for name in sorted({file.name for file in files} & {file.name for file in _known_files(store)}):
-        raise BadInputError(
-            f"{name} has changed since it went into {store.storage}, and no coordinate of "
-            f"'{reading.concat_dim}' tells which of its steps are new. Convert all the files again."
-        )

@@ -1,15 +1,16 @@
-"""What appends leave in the manifest, so that `verify` can read all the sources as one."""
+"""The options that made a store, which later appends and `verify` go on with."""
 
 from dataclasses import replace
 from functools import partial
 from typing import Any
 
 from nc2zarr.model.box import Box
+from nc2zarr.model.events import Listener, Notice
 from nc2zarr.model.packing import PACKING_ATTRIBUTES
 from nc2zarr.model.references import coordinates
 from nc2zarr.model.schema import Attributes, Schema, Variable
 from nc2zarr.model.times import counts_time
-from nc2zarr.options.declare import build
+from nc2zarr.options.declare import build, flag_name
 from nc2zarr.options.reading import Reading
 from nc2zarr.sources.base import Source, load
 from nc2zarr.sources.edits.edited import Entry, assemble, opener
@@ -29,6 +30,21 @@ def reading_so_far(store: ZarrSource) -> Reading:
     return build(Reading, {name: saved[name] for name in vars(Reading()) if name in saved})
 
 
+def inheriting(store: ZarrSource, new: Reading, listen: Listener) -> Reading:
+    """Add the earlier options that say what a file's values mean and where they go."""
+    old = reading_so_far(store)
+    reading = replace(
+        new,
+        rename={**old.rename, **new.rename},
+        set_attr={**old.set_attr, **new.set_attr},
+        concat_dim=new.concat_dim or old.concat_dim,
+        unpack=new.unpack or old.unpack,
+    )
+    if flags := [flag_name(name) for name in vars(new) if vars(new)[name] != vars(reading)[name]]:
+        listen(Notice(f"Reading the new files with the store's {', '.join(flags)}."))
+    return reading
+
+
 def with_append(store: ZarrSource, new: Reading, result: Schema) -> dict[str, Any]:
     """Return the manifest's section after an append with these options, which gives `result`."""
     old, usual = reading_so_far(store) if store.manifest else new, vars(Reading())
@@ -39,8 +55,6 @@ def with_append(store: ZarrSource, new: Reading, result: Schema) -> dict[str, An
         "drop_variables": sorted({*old.drop_variables, *new.drop_variables} - {*fields}),
         # A range that moves from one append to the next says nothing about the whole.
         "select": {dim: span for dim, span in new.select.items() if old.select.get(dim) == span},
-        "rename": {**old.rename, **new.rename},
-        "set_attr": {**old.set_attr, **new.set_attr},
         # The store's own attributes say how it was rounded.
         "keep_bits": {},
     }

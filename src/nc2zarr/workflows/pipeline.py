@@ -96,6 +96,12 @@ def conclude(work: Work, runner: Runner) -> None:
     with timing_step(work.report, "commit"):
         commit_work(work)
     work.report.status = "updated" if work.job.mode == "update" else "written"
+    if (
+        work.store
+        and work.job.sources
+        and not (work.job.plan.variables or work.request.derivation.derive)
+    ):
+        work.report.status = "unchanged"  # an append has only noted files that add nothing
     save_profile(work, runner)
 
 

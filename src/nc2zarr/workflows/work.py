@@ -69,7 +69,7 @@ class Work:
     def writes(self, name: str) -> bool:
         return name not in self.job.unstored
 
-    @property
+    @functools.cached_property
     def regions(self) -> list[Key]:
         """All the regions of the store itself, in the order of the plan."""
         return [

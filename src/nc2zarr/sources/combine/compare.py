@@ -5,7 +5,7 @@ from functools import lru_cache
 
 import numpy as np
 
-from nc2zarr.model.box import Box, Shape, slab
+from nc2zarr.model.box import Box, Shape, hull, slab
 from nc2zarr.model.packing import Packing
 from nc2zarr.model.rounding import KEEP_BITS, within_bound
 from nc2zarr.model.schema import Array, Variable
@@ -37,12 +37,6 @@ def slabs(piece: Piece, box: Box) -> Iterator[Box]:
     for part in box.pieces(_slab_shape(piece, box.shape, _SLAB_BYTES)):
         pulse()
         yield part
-
-
-def hull(boxes: Sequence[Box]) -> Box:
-    """Return the smallest box around some others."""
-    starts, stops = (zip(*corners, strict=True) for corners in zip(*boxes, strict=True))
-    return Box(tuple(map(min, starts)), tuple(map(max, stops)))
 
 
 class Comparison:

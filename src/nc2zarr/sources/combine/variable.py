@@ -8,14 +8,14 @@ from typing import Any
 import numpy as np
 
 from nc2zarr.errors import BadInputError
-from nc2zarr.model.box import Box
+from nc2zarr.model.box import Box, hull
 from nc2zarr.model.references import label_dims
 from nc2zarr.model.schema import Variable
 from nc2zarr.model.times import counts_time
 from nc2zarr.options.reading import Reading
 from nc2zarr.sources.base import Reader
 from nc2zarr.sources.combine.arrange import Arrangement
-from nc2zarr.sources.combine.compare import Comparison, hull, slabs
+from nc2zarr.sources.combine.compare import Comparison, slabs
 from nc2zarr.sources.combine.findings import Findings
 from nc2zarr.sources.combine.form import with_marker
 from nc2zarr.sources.combine.mosaic import Mosaic, PatchworkReader
