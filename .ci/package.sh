@@ -20,7 +20,7 @@ uv() { "$PLACE/tools/bin/uv" --quiet "$@"; }
 
 # Prints the path of a Python: one that is installed, or else conda-forge's.
 find_python() {
-    uv python find --system --no-python-downloads "$1" 2>/dev/null && return
+    tools/bin/uv python find --system --no-python-downloads "$1" 2>/dev/null && return
     micromamba create --yes --quiet --prefix "$PLACE/python$1" -c conda-forge "python=$1" >&2
     echo "$PLACE/python$1/bin/python"
 }
@@ -41,11 +41,11 @@ try() (
     nc2zarr sample --quiet next.nc --start 2018-01-02 --days 1
     nc2zarr convert --quiet next.nc deflate.zarr --append --executor dask --workers 2
     nc2zarr verify --quiet deflate.zarr deflate.nc next.nc
-    nc2zarr rechunk --quiet deflate.zarr v2.zarr --zarr-format 2 --access timeseries \
-        --max-memory 2MiB
+    nc2zarr rechunk --quiet deflate.zarr v2.zarr --zarr-format 2 --access timeseries
     nc2zarr derive --quiet v2.zarr 'speed=magnitude(u,v)'
     nc2zarr query --quiet v2.zarr 'speed > 30'
-    nc2zarr plan --quiet deflate.nc --plot plan.png >/dev/null
+    nc2zarr plan --quiet --shape time=87600,lat=512,lon=512 --access timeseries \
+        --max-memory 64MiB --plot plan.png >/dev/null
     nc2zarr bench-read --quiet v2.zarr --patterns map --repeat 1 --report reads.html >/dev/null
     python -c '
 import nc2zarr, xarray

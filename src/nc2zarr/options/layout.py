@@ -23,7 +23,10 @@ from nc2zarr.options.declare import (
 
 WHOLE = -1
 
-_pattern = OneOf(("balanced", "timeseries", "map", "point", "write"))
+# The words of --access. Reads can be mixed, and a strategy stands alone.
+READS, STRATEGIES = ("timeseries", "map", "point"), ("balanced", "write")
+
+_pattern = OneOf((*READS, *STRATEGIES))
 _VARIABLE_KEYS = ("access", "chunks", "chunk_size", "shards", "codec")
 
 
@@ -44,7 +47,7 @@ def _access(value: object) -> dict[str, float]:
     weights = {name: weight for name, weight in sorted(weights.items()) if weight}
     if not weights:
         raise RefusedError("Give a pattern with a weight above zero, such as timeseries.")
-    for alone in ("balanced", "write"):
+    for alone in STRATEGIES:
         if alone in weights and len(weights) > 1:
             raise RefusedError(f"'{alone}' can't be part of a mix. Mix timeseries, map and point.")
     return weights

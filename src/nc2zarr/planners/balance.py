@@ -7,7 +7,6 @@ from functools import partial
 
 from nc2zarr.model.box import Box, Shape, ceil_div, replaced
 from nc2zarr.model.plan import Pass
-from nc2zarr.planners.chunks import is_negotiable
 from nc2zarr.planners.passes import Copy, plan_pass
 from nc2zarr.planners.reading import size_bounds
 from nc2zarr.planners.regions import BALANCE, busiest_share, is_balanced
@@ -26,11 +25,17 @@ _SLOWER = 1.3
 
 
 def _nearby(length: int, step: int, size: int) -> Iterator[int]:
-    """Yield multiples of a step around a length, the nearest first."""
+    """Yield multiples of a step around a length, the nearest first.
+
+    Of those that cut the axis into as many pieces, only the shortest cuts it evenly.
+    """
     stride = ceil_div(length, step * _TRIES) * step
     for distance in range(stride, length + 1, stride):
         for other in (length + distance, length - distance):
-            if length / _REACH <= other < size + step:
+            is_near = length / _REACH <= other < size + step
+            if is_near and (
+                other <= stride or ceil_div(size, other - stride) > ceil_div(size, other)
+            ):
                 yield other
 
 
@@ -58,11 +63,12 @@ def _reshaped(wish: Wish, site: Site, chunks: Shape) -> Iterator[Grids]:
             yield thin, choose_shards(wish, site, thin)[0]
 
 
-def _candidates(wish: Wish, site: Site, chunks: Shape, shards: Shape | None) -> Iterator[Grids]:
+def _candidates(wish: Wish, site: Site, own: Grids, may_nudge: bool) -> Iterator[Grids]:
     """Yield layouts within the same bounds on size, taking turns between the axes."""
+    chunks, shards = own
     axes = [] if any(wish.named_shards) else range(len(chunks))
     ways = [_other_shards(wish, chunks, shards, axis) for axis in axes if shards]
-    if is_negotiable(wish, site):
+    if may_nudge:
         ways += [_other_chunks(wish, chunks, shards, axis) for axis in axes]
         ways += [_reshaped(wish, site, chunks)] if axes else []
     bounds, nbytes = size_bounds(wish, site), wish.bytes_of(chunks)
@@ -76,7 +82,7 @@ def _candidates(wish: Wish, site: Site, chunks: Shape, shards: Shape | None) -> 
             yield new_chunks, None if objects == new_chunks else objects
 
 
-def _most_promising(wish: Wish, site: Site, first: Pass) -> list[Grids]:
+def _most_promising(wish: Wish, site: Site, first: Pass, candidates: list[Grids]) -> list[Grids]:
     """Rank the layouts twice: with blocks as wide as now, and with blocks of one object."""
     wide = tuple(b if b > o else 1 for b, o in zip(first.block, first.objects, strict=True))
 
@@ -84,22 +90,22 @@ def _most_promising(wish: Wish, site: Site, first: Pass) -> list[Grids]:
         unit = tuple(map(max, block, grids[1] or grids[0]))
         return float(max(busiest_share(wish.extent, unit, wish.itemsize, site.workers), BALANCE))
 
-    candidates = list(_candidates(wish, site, first.chunks, first.shards))
     ranked = (sorted(candidates, key=partial(busiest, block)) for block in (wide, (1,) * len(wide)))
     return list(dict.fromkeys(grids for ranking in ranked for grids in ranking[:_MOST_PLANNED]))
 
 
-def evened(wish: Wish, site: Site, own: Grids) -> Grids:
+def evened(wish: Wish, site: Site, own: Grids, may_nudge: bool) -> Grids:
     """Return the nearest grids that balance, or these if they do or if none is near.
 
-    No layout is taken that decodes the source more often.
+    Without `may_nudge`, only shards change. No layout is taken that decodes the source more often.
     """
     copy = Copy(Box.whole(wish.extent), wish.itemsize, wish.source_chunks, *own)
     first, seconds = plan_pass(copy, site)
     if is_balanced(first.regions, wish.itemsize, site.workers):
         return own
     best, least_seconds = own, _SLOWER * seconds
-    for chunks, shards in _most_promising(wish, site, first):
+    candidates = list(_candidates(wish, site, own, may_nudge))
+    for chunks, shards in _most_promising(wish, site, first, candidates):
         step, taken = plan_pass(dataclasses.replace(copy, chunks=chunks, shards=shards), site)
         if (
             taken < least_seconds

@@ -1,17 +1,15 @@
 """Choose which planner sizes a variable's chunks, and hold its answer to the limit."""
 
 from collections.abc import Callable
+from dataclasses import dataclass
 
 from nc2zarr.errors import RefusedError
 from nc2zarr.model.box import Shape, ceil_div, replaced
 from nc2zarr.model.sizes import MIB, format_shape, format_size
 from nc2zarr.planners.reading import chunks_for_reading
 from nc2zarr.planners.search import divisors
-from nc2zarr.planners.wishes import BALANCED, WRITE, Site, Wish
+from nc2zarr.planners.wishes import BALANCED, Site, Wish
 from nc2zarr.planners.writing import chunks_for_writing, largest_chunks
-
-# A planner returns the chunks, and a sentence that says why.
-Planner = Callable[[Wish, Site], tuple[Shape, str]]
 
 # Axes that --chunks leaves out stay whole while the chunk is no larger than this.
 LARGEST_IMPLIED = 128 * MIB
@@ -31,24 +29,45 @@ def _one_chunk(wish: Wish, site: Site) -> tuple[Shape, str]:
     return wish.extent, "Readers load it whole, so it is one chunk."
 
 
-def _planner(wish: Wish, site: Site) -> Planner:
+@dataclass(frozen=True)
+class Planner:
+    """A way to choose chunks, and what the later steps may do with its answer.
+
+    `choose` returns the chunks and a sentence that says why. Where the user gave shards, the
+    lengths that they left open are then shortened to divide them.
+    """
+
+    choose: Callable[[Wish, Site], tuple[Shape, str]]
+    may_nudge: bool = False  # take nearby chunks, to balance the regions
+    may_shard: bool = True  # pack them in shards that were not asked for
+    may_stage: bool = True  # go through scratch space
+
+
+_ONE_CHUNK = Planner(_one_chunk, may_stage=False)
+_GIVEN = Planner(_given_chunks)
+_LARGEST = Planner(largest_chunks, may_stage=False)
+_FOR_READS = Planner(chunks_for_reading, may_nudge=True)
+# By the words of `options.layout.STRATEGIES`. Any other --access is a mix of reads.
+BY_STRATEGY = {
+    "balanced": Planner(chunks_for_reading, may_nudge=True, may_stage=False),
+    "write": Planner(chunks_for_writing, may_shard=False),
+}
+
+
+def planner_for(wish: Wish, site: Site) -> Planner:
     room = site.memory // 8
     if not wish.dims or (wish.is_label and wish.nbytes <= min(LARGEST_LABEL, room)):
-        return _one_chunk
+        return _ONE_CHUNK
     is_plain = any(wish.chunks) and not (wish.access or wish.chunk_size)
     is_modest = wish.bytes_of(_as_named(wish)) <= min(LARGEST_IMPLIED, room)
     if all(wish.chunks) or (is_plain and is_modest):
-        return _given_chunks
-    if wish.access == WRITE:
-        return chunks_for_writing
-    if wish.chunk_size == "max" and (wish.access or BALANCED) == BALANCED:
-        return largest_chunks
-    return chunks_for_reading
-
-
-def is_negotiable(wish: Wish, site: Site) -> bool:
-    """Tell whether the chunks come from the cost model, so that nearby ones would do as well."""
-    return _planner(wish, site) is chunks_for_reading
+        return _GIVEN
+    access = wish.access or BALANCED
+    if access == BALANCED and wish.chunk_size == "max":
+        return _LARGEST
+    if access == BALANCED and any(wish.chunks):
+        return _FOR_READS  # the given lengths may rule out a single pass
+    return BY_STRATEGY.get(access[0][0], _FOR_READS)
 
 
 def _shrunk(wish: Wish, chunks: Shape) -> Shape:
@@ -80,16 +99,15 @@ def _nested_in_shards(wish: Wish, chunks: Shape) -> Shape:
     )
 
 
-def choose_chunks(wish: Wish, site: Site) -> tuple[Shape, str]:
+def choose_chunks(planner: Planner, wish: Wish, site: Site) -> tuple[Shape, str]:
     if isinstance(wish.chunk_size, int) and wish.chunk_size > wish.chunk_limit:
         raise RefusedError(
             f"--chunk-size {format_size(wish.chunk_size)} is over the limit of "
             f"{wish.chunk_limit:,} bytes. --chunk-size max gives the largest that would fit."
         )
-    planner = _planner(wish, site)
-    chunks, reason = planner(wish, site)
+    chunks, reason = planner.choose(wish, site)
     chunks = _nested_in_shards(wish, chunks)
     check_limit(wish, chunks)
-    if any(wish.chunks) and planner is not _given_chunks:
+    if any(wish.chunks) and planner is not _GIVEN:
         reason = f"--chunks gives some lengths. {reason}"
     return chunks, reason

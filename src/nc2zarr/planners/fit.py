@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator
 
-from nc2zarr.errors import RefusedError
 from nc2zarr.model.plan import Plan
 from nc2zarr.model.sizes import counted, format_shape, format_size
 
@@ -27,11 +26,6 @@ def misfit(plan: Plan) -> str | None:
                 f"the limit is {CHUNK_COUNT_LIMIT:,}. Ask for larger chunks."
             )
     return None
-
-
-def check_fit(plan: Plan) -> None:
-    if problem := misfit(plan):
-        raise RefusedError(problem)
 
 
 def running_notes(plan: Plan, threads: int) -> Iterator[str]:

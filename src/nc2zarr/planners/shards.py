@@ -11,7 +11,7 @@ from nc2zarr.planners import cost
 from nc2zarr.planners.passes import Copy, choose_block
 from nc2zarr.planners.regions import is_lopsided
 from nc2zarr.planners.search import Search, divisors, ladder
-from nc2zarr.planners.wishes import WRITE, Site, Wish
+from nc2zarr.planners.wishes import Site, Wish
 
 # Every read fetches its shard's index, at 16 bytes a chunk.
 _MOST_PACKED = 16_384
@@ -48,6 +48,8 @@ def _given_shards(wish: Wish, chunks: Shape) -> Shape:
 
 def _counts(chunks: int, block: int) -> set[int]:
     """Return how many chunks a shard may span on an axis, so that it nests with a block."""
+    if block >= chunks:  # a block that spans the axis holds shards of any length
+        block = 1
     blocks = ceil_div(chunks, block)
     spans = {*ladder(blocks), *range(1, min(blocks, 32))}
     even = {ceil_div(blocks, ceil_div(blocks, span)) for span in spans}
@@ -94,7 +96,7 @@ def _packed_shards(wish: Wish, site: Site, chunks: Shape, least: int) -> Shape:
 def _least_shard(wish: Wish, site: Site, chunks: Shape) -> tuple[int, str]:
     """Return the size that shards should reach, or 0 if none are needed, and why."""
     count = math.prod(grid_shape(wish.extent, chunks))
-    if wish.shards == "none" or wish.access == WRITE or count == 1:
+    if wish.shards == "none" or count == 1:
         return 0, ""
     least = site.system.least_file
     if count > cost.MOST_FILES:

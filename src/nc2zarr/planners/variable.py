@@ -5,22 +5,24 @@ from nc2zarr.model.codec import Codec
 from nc2zarr.model.plan import Pass, VariablePlan
 from nc2zarr.model.sizes import counted, format_shape, format_size
 from nc2zarr.planners.balance import evened
-from nc2zarr.planners.chunks import check_limit, choose_chunks
+from nc2zarr.planners.chunks import Planner, check_limit, choose_chunks, planner_for
 from nc2zarr.planners.passes import Copy
 from nc2zarr.planners.regions import is_balanced
 from nc2zarr.planners.shards import choose_shards
 from nc2zarr.planners.stages import choose_route
-from nc2zarr.planners.wishes import BALANCED, Site, Wish
+from nc2zarr.planners.wishes import Site, Wish
 
 
-def _grids(wish: Wish, site: Site) -> tuple[Shape, Shape | None, list[str]]:
+def _grids(planner: Planner, wish: Wish, site: Site) -> tuple[Shape, Shape | None, list[str]]:
     if wish.fixed:
         check_limit(wish, wish.fixed.chunks)
         return wish.fixed.chunks, wish.fixed.shards, ["Its chunks and shards are already settled."]
-    chunks, why_chunks = choose_chunks(wish, site)
-    shards, why_shards = choose_shards(wish, site, chunks)
+    chunks, why_chunks = choose_chunks(planner, wish, site)
+    may_shard = planner.may_shard or any(wish.named_shards)
+    shards, why_shards = choose_shards(wish, site, chunks) if may_shard else (None, "")
     reasons = [why_chunks, why_shards]
-    if (even := evened(wish, site, (chunks, shards))) != (chunks, shards):
+    even = evened(wish, site, (chunks, shards), planner.may_nudge)
+    if even != (chunks, shards):
         chunks, shards = even
         reasons.append(f"The layout is nudged, so that {site.workers:,} workers share evenly.")
     if wish.extent != tuple(max(size, 1) for size in wish.shape):
@@ -45,14 +47,14 @@ def _balance_reason(wish: Wish, passes: tuple[Pass, ...], site: Site) -> str:
 
 
 def plan_variable(wish: Wish, site: Site) -> VariablePlan:
-    chunks, shards, reasons = _grids(wish, site)
+    planner = planner_for(wish, site)
+    chunks, shards, reasons = _grids(planner, wish, site)
     box = wish.window
     if box.size:
         box = box.widened(shards or chunks).overlap(Box.whole(wish.shape))
     copy = Copy(box, wish.itemsize, wish.source_chunks, chunks, shards)
-    is_default = (wish.access or BALANCED) == BALANCED and not (wish.fixed or any(wish.chunks))
     # Strings have no fixed size, so there is no uncompressed array to stage them in.
-    may_stage = not is_default and wish.dtype != "object"
+    may_stage = (planner.may_stage or wish.fixed is not None) and wish.dtype != "object"
     passes = choose_route(copy, wish.shape, site, may_stage)
     reasons += [_route_reason(passes, site), _balance_reason(wish, passes, site)]
     return VariablePlan(

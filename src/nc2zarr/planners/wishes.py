@@ -18,7 +18,6 @@ Named = tuple[int | None, ...]
 Access = tuple[tuple[str, float], ...]
 
 BALANCED: Access = (("balanced", 1.0),)
-WRITE: Access = (("write", 1.0),)
 
 
 @dataclass(frozen=True)

@@ -12,7 +12,6 @@ from nc2zarr.errors import RefusedError
 from nc2zarr.executors.choose import spans_nodes
 from nc2zarr.executors.queues.queue import Queue
 from nc2zarr.executors.venue import Threads, choose_venue
-from nc2zarr.model.events import Listener, ignore
 from nc2zarr.model.plan import Fixed, Plan
 from nc2zarr.model.plan_json import plan_from_json, plan_to_json
 from nc2zarr.model.schema import Schema
@@ -106,7 +105,7 @@ def _from_file(
 def draft_plan(
     schema: Schema, request: Request, destination: str, fixed: Mapping[str, Fixed] | None = None
 ) -> Plan:
-    """Return the plan for a request, whether or not this machine could run it."""
+    """Return the plan for a request, whether or not it fits. `fixed` arrays keep their grids."""
     site, layout = _find_site(request, destination), request.layout
     if layout.plan:
         plan = _from_file(layout.plan, schema, layout, site, fixed or {})
@@ -129,15 +128,9 @@ def obstacle(plan: Plan, request: Request, destination: str) -> str | None:
     return None
 
 
-def make_plan(
-    schema: Schema,
-    request: Request,
-    destination: str,
-    fixed: Mapping[str, Fixed] | None = None,
-    listen: Listener = ignore,
-) -> Plan:
-    """Return a plan that fits this machine, or refuse. `fixed` arrays keep their grids."""
-    plan = draft_plan(schema, request, destination, fixed)
+def make_plan(schema: Schema, request: Request, destination: str) -> Plan:
+    """Return a plan that fits this machine, or refuse."""
+    plan = draft_plan(schema, request, destination)
     if problem := obstacle(plan, request, destination):
         raise RefusedError(problem)
     return plan
