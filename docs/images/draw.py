@@ -20,7 +20,7 @@ FONT, LINE, MARGIN = 13, 19, 16
 def nc2zarr(arguments: str, folder: str | Path) -> list[str]:
     command = [sys.executable, "-m", "nc2zarr", *shlex.split(arguments)]
     printed = subprocess.check_output(command, cwd=folder, stderr=subprocess.STDOUT, text=True)
-    return printed.splitlines()
+    return printed.replace(f"{Path(folder).resolve()}/", "").splitlines()
 
 
 def terminal(lines: list[str]) -> str:

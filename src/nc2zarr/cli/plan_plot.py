@@ -27,7 +27,7 @@ _LINES: dict[str, dict[str, Any]] = {
 }
 _WANTED, _DECODED = "#d55e00", "#f7d08a"
 # Lines any closer than this would merge into a blot.
-_MOST_LINES = 72
+_MOST_LINES = {"chunks": 72, "shards": 24, "regions": 12}
 _STYLE: dict[Any, Any] = {
     "font.size": 8,
     "text.parse_math": False,
@@ -62,7 +62,7 @@ def _draw_grids(panel: Axes, variable: VariablePlan, view: View, grids: Sequence
     for grid in grids:
         for axis, draw in zip(view, (panel.axvline, panel.axhline), strict=True):
             edges = () if axis is None else _edges(variable, grid, axis)
-            every = max(ceil_div(len(edges), _MOST_LINES), 1)
+            every = max(ceil_div(len(edges), _MOST_LINES[grid]), 1)
             is_thinned |= every > 1
             for edge in edges[every - 1 :: every]:
                 draw(edge, **_LINES[grid])
