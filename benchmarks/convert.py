@@ -1,6 +1,6 @@
 """Convert one file: nc2zarr against its peers and against the floor.
 
-    python benchmarks/convert.py FOLDER [--parts race,layouts,growth,groups] [--size 1840MB]
+    python benchmarks/convert.py FOLDER [--parts race,layouts,growth,groups] [--jobs plain]
 
 Inputs are made in FOLDER with `nc2zarr sample`, unless files of their names are there.
 """
@@ -15,14 +15,15 @@ from harness import NC2ZARR, measure, print_table, remove, take_turns
 HERE = Path(__file__).parent
 STORAGE = {"plain": "plain", "deflate": "deflate", "packed3": "packed"}
 CHUNKS = {"time": 24, "level": 13, "lat": 64, "lon": 128}
+DAYS = 180  # hourly: 1.84 GB of float32
 GIVEN = ["--chunks", ",".join(f"{dim}={length}" for dim, length in CHUNKS.items())]
 UNSHARDED = [*GIVEN, "--shards", "none"]
 SHARDED = [*GIVEN, "--shards", "time=240"]
 
 
-def sample(path: Path, storage: str, size: str) -> Path:
+def sample(path: Path, storage: str, days: int) -> Path:
     if not path.exists():
-        flags = ["--variables", "t", "--grid", "64x128", "--storage", storage, "--size", size]
+        flags = ["--variables", "t", "--grid", "64x128", "--storage", storage, "--days", days]
         measure([*NC2ZARR, "sample", path, *flags, "--quiet"])
     return path
 
@@ -74,12 +75,12 @@ def growth(inputs: dict[str, Path], store: Path, repeat: int) -> None:
     """Peak memory for all of an input, and for its first tenth."""
     rows = []
     for job, source in inputs.items():
-        tenth = sample(source.with_stem(f"{job}-tenth"), STORAGE[job], "184MB")
+        tenth = sample(source.with_stem(f"{job}-tenth"), STORAGE[job], DAYS // 10)
         for name, flags in (("chunks", UNSHARDED), ("shards", SHARDED)):
             commands = {path.name: ours(path, store, *flags) for path in (tenth, source)}
             costs = take_turns(commands, 1, lambda: remove(store)).values()
             rows.append([f"{job}, {name}", *(f"{cost.peak_mb:.0f} MB" for cost in costs)])
-    print_table(["Job", "184 MB", "ten times that"], rows)
+    print_table(["Job", f"{DAYS // 10} days", f"{DAYS} days"], rows)
 
 
 def groups(inputs: dict[str, Path], store: Path, repeat: int) -> None:
@@ -95,12 +96,11 @@ def main() -> None:
     parser.add_argument("folder", type=Path)
     parser.add_argument("--parts", default=",".join(parts))
     parser.add_argument("--jobs", default=",".join(STORAGE))
-    parser.add_argument("--size", default="1840MB", help="of the values in each input")
     parser.add_argument("--repeat", type=int, default=3)
     options = parser.parse_args()
     options.folder.mkdir(parents=True, exist_ok=True)
     inputs = {
-        job: sample(options.folder / f"{job}.nc", STORAGE[job], options.size)
+        job: sample(options.folder / f"{job}.nc", STORAGE[job], DAYS)
         for job in options.jobs.split(",")
     }
     store = options.folder / "out.zarr"

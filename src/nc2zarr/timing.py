@@ -55,6 +55,10 @@ def metering(*, trace: bool = False) -> Iterator[Meter]:
         _METER.reset(token)
 
 
+def is_tracing() -> bool:
+    return bool((meter := _METER.get()) and meter.trace)
+
+
 class timed:
     """Time one operation. Set `nbytes` inside the block if it is not known before. Don't nest."""
 

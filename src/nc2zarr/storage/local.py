@@ -54,6 +54,16 @@ def _write_all(path: str, flags: int, data: Bytes) -> os.stat_result:
         return os.stat(path)
 
 
+def read_ranges(descriptor: int, ranges: Iterable[tuple[int, memoryview]]) -> None:
+    """Fill each buffer of bytes from its offset, or raise `EOFError`."""
+    for offset, view in ranges:
+        while view:
+            count = os.preadv(descriptor, (view[:_MOST_AT_ONCE],), offset)
+            if not count:
+                raise EOFError(f"the file ends before byte {offset + 1}")
+            view, offset = view[count:], offset + count
+
+
 class _Upload:
     """Holds no descriptor between writes, so that any number of shards can be under way."""
 
@@ -122,13 +132,8 @@ class LocalStorage:
         descriptor = self._open(key)
         try:
             for offset, buffer in ranges:
-                view = buffer.cast("B")
-                with timed("read", len(view)):
-                    while view:
-                        count = os.preadv(descriptor, [view[:_MOST_AT_ONCE]], offset)
-                        if not count:
-                            raise EOFError(f"{self._path(key)} ends before byte {offset + 1}")
-                        view, offset = view[count:], offset + count
+                with timed("read", buffer.nbytes):
+                    read_ranges(descriptor, [(offset, buffer.cast("B"))])
         finally:
             os.close(descriptor)
 

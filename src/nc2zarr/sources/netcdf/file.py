@@ -12,8 +12,9 @@ from nc2zarr.errors import BadInputError, Nc2zarrError
 from nc2zarr.model.sizes import KIB, MIB
 from nc2zarr.options.running import Remote
 from nc2zarr.storage.base import Storage
+from nc2zarr.storage.local import read_ranges
 from nc2zarr.storage.open import local_path, locate
-from nc2zarr.timing import timed
+from nc2zarr.timing import is_tracing, timed
 
 Range = tuple[int, memoryview]
 
@@ -118,14 +119,10 @@ class InputFile:
     def _read_from_disk(self, ranges: Sequence[Range]) -> None:
         descriptor = os.open(self.key, os.O_RDONLY)
         try:
-            for offset, buffer in ranges:
-                with timed("read", len(buffer)):
-                    while buffer:
-                        # macOS refuses a request of 2 GiB.
-                        count = os.preadv(descriptor, [buffer[: 1024 * MIB]], offset)
-                        if not count:
-                            raise EOFError
-                        offset, buffer = offset + count, buffer[count:]
+            # Timing a short read takes about as long as the read.
+            for batch in [[one] for one in ranges] if is_tracing() else [ranges]:
+                with timed("read", sum(len(buffer) for _, buffer in batch)):
+                    read_ranges(descriptor, batch)
             # Offsets from the old header would pick wrong values out of a rewritten file.
             status = os.fstat(descriptor)
             if (status.st_size, status.st_mtime_ns) != (self.size, self.modified_ns):

@@ -3,6 +3,7 @@
 import itertools
 import math
 import operator
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
@@ -18,6 +19,14 @@ _RANGES_AT_ONCE = 4096
 
 def c_strides(shape: Shape, itemsize: int) -> Shape:
     return tuple(itemsize * math.prod(shape[axis + 1 :]) for axis in range(len(shape)))
+
+
+def _runs(out: Array, axis: int) -> Iterator[memoryview]:
+    """Yield the bytes of each stretch that starts at an axis."""
+    if not out.flags.c_contiguous:
+        return (bytes_of(out[key_of(place)]).data for place in np.ndindex(out.shape[:axis]))
+    whole, step = bytes_of(out).data, out.itemsize * math.prod(out.shape[axis:])
+    return (whole[start : start + step] for start in range(0, len(whole), step))
 
 
 @dataclass(frozen=True)
@@ -45,9 +54,7 @@ class Strided:
     def read(self, file: InputFile, box: Box, out: Array) -> None:
         axis = self._first_merged_axis(box.shape, file.cheap_gap)
         if self._fits_as_is(out, axis):
-            places = np.ndindex(box.shape[:axis])
-            buffers = (bytes_of(out[*place, ...]).data for place in places)
-            ranges = zip(self._offsets(box, axis), buffers, strict=True)
+            ranges = zip(self._offsets(box, axis), _runs(out, axis), strict=True)
             while batch := list(itertools.islice(ranges, _RANGES_AT_ONCE)):
                 file.read_into(batch)
             return
