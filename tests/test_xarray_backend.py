@@ -5,17 +5,14 @@ import pytest
 import xarray as xr
 import zarr
 from support.command import run
-from support.fields import WIND_CHUNKS, speed_of, with_formulas, write_wind
+from support.fields import speed_of, wind_store, with_formulas, write_wind
 
 from nc2zarr.derived import source
 
 
 @pytest.fixture(scope="module")
 def store(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("backend")
-    flags = ("--derive", "speed=magnitude(u,v)", "--derive-strategy", "expression", *WIND_CHUNKS)
-    run("convert", write_wind(folder / "in.nc"), folder / "s.zarr", *flags)
-    return folder / "s.zarr"
+    return wind_store(tmp_path_factory.mktemp("backend"), "expression")
 
 
 def test_only_what_is_asked_for_is_computed(store, monkeypatch):

@@ -2,6 +2,7 @@
 
 import numpy as np
 import xarray
+from support.command import run
 from support.files import field, write_netcdf
 
 from nc2zarr.derived.catalog import Catalog
@@ -53,6 +54,13 @@ def write_wind(path, steps=range(8), **more):
         "t": ("time lat lon", t, packing),
     }
     return write_netcdf(path, variables | more)
+
+
+def wind_store(folder, strategy):
+    """Convert `write_wind`'s file, with `speed` kept by a strategy."""
+    flags = ("--derive", "speed=magnitude(u,v)", "--derive-strategy", strategy, *WIND_CHUNKS)
+    run("convert", write_wind(folder / "in.nc"), folder / "s.zarr", *flags)
+    return folder / "s.zarr"
 
 
 def with_formulas(store, **options):

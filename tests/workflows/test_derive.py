@@ -275,11 +275,20 @@ def test_plan_shows_the_strategies_side_by_side():
 
 
 @pytest.mark.parametrize(
-    ("reads", "selectivity", "strategy"),
-    [(0, "10%", "expression"), (5, "1%", "stats"), (1000, "50%", "store")],
+    ("reads", "selectivity", "seconds", "strategy"),
+    [
+        (0, "10%", 1e-6, "expression"),
+        (5, "1%", 1e-6, "stats"),
+        (5, "1%", 1.0, "store"),
+        (1000, "50%", 1e-6, "store"),
+    ],
 )
-def test_auto_follows_the_expected_reads_and_selectivity(reads, selectivity, strategy):
-    flags = ("--expected-reads", reads, "--selectivity", selectivity)
+def test_auto_weighs_reads_selectivity_and_speed(
+    reads, selectivity, seconds, strategy, monkeypatch
+):
+    monkeypatch.setattr(derive_choice, "_TIMINGS", {})
+    monkeypatch.setattr(derive_choice, "compute_seconds", lambda program: seconds)
+    flags = ("--expected-reads", reads, "--selectivity", selectivity, "--fs", "posix")
     result = convert("--derive", SPEED, "--derive-strategy", "auto", *flags)
     assert f"'speed' is kept as {strategy}" in result.stderr
     assert_speed_is_right("s.zarr", strategy)

@@ -10,7 +10,7 @@ import xarray as xr
 import zarr
 from support import s3
 from support.command import refusal, run, run_json
-from support.fields import WIND_CHUNKS, speed_of, with_formulas, write_wind
+from support.fields import WIND_CHUNKS, speed_of, wind_store, with_formulas, write_wind
 from support.files import read_store, snapshot, write_netcdf
 
 GALE = "speed > 25 and t < 270"
@@ -18,10 +18,7 @@ GALE = "speed > 25 and t < 270"
 
 @pytest.fixture(scope="module")
 def wind(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("wind")
-    flags = ("--derive", "speed=magnitude(u,v)", "--derive-strategy", "stats", *WIND_CHUNKS)
-    run("convert", write_wind(folder / "in.nc"), folder / "s.zarr", *flags)
-    return folder / "s.zarr"
+    return wind_store(tmp_path_factory.mktemp("wind"), "stats")
 
 
 @pytest.fixture
