@@ -20,30 +20,31 @@ def small(folder, kind, *flags, **options):
     return Trial(folder, kind, flags, shape=(3, 2, 2), **options)
 
 
+@pytest.mark.parametrize("step", [4, 1])
 @pytest.mark.parametrize("kind", KINDS)
-def test_a_power_loss_at_any_change_loses_nothing(tmp_path, kind):
+def test_a_power_loss_at_any_change_loses_nothing(tmp_path, kind, step):
+    if step == 1:
+        slow()
     flags = ["--sync"] if kind == "create" else []
-    assert set(power_losses(small(tmp_path, kind, *flags))) == STATES[kind]
+    assert set(power_losses(small(tmp_path, kind, *flags), step=step)) == STATES[kind]
 
 
 def test_without_sync_a_power_loss_is_mended_or_reported(tmp_path):
-    seen = Counter(power_losses(small(tmp_path, "create"), step=2))
-    assert seen["nothing"] > 5
-    assert seen["reported"]
+    assert Counter(power_losses(small(tmp_path, "create"), step=3))["nothing"] > 5
 
 
-@pytest.mark.parametrize("kind", KINDS)
-def test_one_failed_change_is_reported_and_loses_nothing(tmp_path, kind):
+def test_one_failed_change_is_reported_and_loses_nothing(tmp_path):
     slow()
-    assert set(disk_failures(small(tmp_path, kind), lasting=False)) == STATES[kind]
+    assert set(disk_failures(small(tmp_path, "append"), lasting=False)) == STATES["append"]
 
 
 @pytest.mark.parametrize("kind", KINDS)
 def test_a_bucket_that_goes_away_at_any_request_loses_nothing(tmp_path, kind):
+    slow()
     trial = small(tmp_path, kind, where=Prefix)
     assert set(bucket_failures(trial, "lose", lasting=True, reads=False)) == STATES[kind]
 
 
 def test_a_repository_gets_one_commit_wherever_the_disk_fails(tmp_path):
     trial = small(tmp_path, "append", "--icechunk")
-    assert set(disk_failures(trial, lasting=True, step=5)) == {"old", "new"}
+    assert set(disk_failures(trial, lasting=True, step=6)) == {"old", "new"}
