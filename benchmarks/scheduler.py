@@ -81,6 +81,7 @@ def measure(runner: Runner, folder: Path, count: int) -> tuple[float, float]:
     clock, processor = time.perf_counter(), time.process_time()
     with runner.step("regions", 0) as tally:
         runner.run(tasks, 1, tally, journal.add)
+    journal.save()
     return (time.perf_counter() - clock) / count, (time.process_time() - processor) / count
 
 
@@ -120,8 +121,8 @@ def main(parent: str, regions: str = "100000") -> None:
         measure(runner, Path(folder), 100)
         batched = measure(runner, Path(folder), count)
         with mock.patch.object(batching, "MOST_TASKS", 1):
-            alone = measure(runner, Path(folder), count // 20)
-    rows = [("in batches", count, *batched), ("one to a Dask task", count // 20, *alone)]
+            alone = measure(runner, Path(folder), count // 100)
+    rows = [("in batches", count, *batched), ("one to a Dask task", count // 100, *alone)]
     print_table(
         ["regions travel", "regions", "clock, ms each", "processor, ms each"],
         [(name, f"{n:,}", f"{1e3 * a:.3f}", f"{1e3 * b:.3f}") for name, n, a, b in rows],

@@ -76,10 +76,10 @@ def main(parent: str) -> None:
     folder, rows = Path(tempfile.mkdtemp(dir=parent)), []
     try:
         write_sparse(tiny := folder / "tiny.nc", 2, (2, 3, 4))
-        for steps, deflate in [*((n, False) for n in STEPS), (744, True), (8760, True)]:
+        for steps, deflate in [*((n, False) for n in STEPS), (8760, True)]:
             write_sparse(source := folder / "era5.nc", steps, deflate=deflate)
             ours = zip(*(timed("nc2zarr", source, tiny) for _ in range(3)), strict=True)
-            theirs = timed("xarray", source, tiny)[0]
+            theirs = timed("xarray", source, tiny)[0] if steps <= 8760 else "not run"
             size = f"{steps * 4 * GRID[0] * GRID[1] * GRID[2] / 1e9:,.1f} GB"
             kind = "deflate" if deflate else "contiguous"
             rows.append([size, kind, *map(statistics.median, ours), theirs])

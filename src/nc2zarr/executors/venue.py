@@ -11,7 +11,7 @@ from nc2zarr.errors import RefusedError
 from nc2zarr.executors.allocation import Allocation, Node, current_allocation
 from nc2zarr.executors.queues.base import Dialect
 from nc2zarr.executors.queues.dialects import DIALECTS
-from nc2zarr.executors.queues.queue import Queue, jobqueue_setting
+from nc2zarr.executors.queues.queue import Queue, own_settings
 from nc2zarr.options.cluster import Cluster
 from nc2zarr.options.running import Resources
 
@@ -66,10 +66,10 @@ def choose_venue(
     if cluster.executor == "allocation" or _reaches_other_nodes(allocation):
         return _placed(allocation, cluster, resources)
     too_many = (resources.workers or 0) > cores
-    if too_many and (dialect := prepared_queue(cluster)):
-        return Queue(dialect, cluster, resources, fs)
     advice = _login_advice(resources, too_many=too_many)
-    return Threads(here, None if advice and prepared_queue(cluster) else advice)
+    if (too_many or advice) and (dialect := prepared_queue(cluster)):
+        return Queue(dialect, cluster, resources, fs) if too_many else Threads(here)
+    return Threads(here, advice)
 
 
 def _reaches_other_nodes(allocation: Allocation | None) -> bool:
@@ -105,7 +105,7 @@ def prepared_queue(cluster: Cluster) -> Dialect | None:
         return preset
     keys = ("cores", "memory", "queue", "account", "project", "walltime", "resource-spec")
     for dialect in DIALECTS.values():
-        if dialect.installed() and any(jobqueue_setting(dialect.name, key) for key in keys):
+        if dialect.installed() and any(map(own_settings(dialect.name).get, keys)):
             return dialect
     return None
 

@@ -47,16 +47,19 @@ def save_plan(plan: Plan, path: str) -> None:
 
 def scratch_folder(request: Request, destination: str) -> str:
     """Return where stages go: --scratch, or else beside a local store. All workers must see it."""
-    is_spread = isinstance(choose_venue(request.cluster, request.resources), Queue)
-    is_spread = is_spread or spans_nodes(request.cluster, request.resources)
-    if given := request.resources.scratch:
-        folder = os.path.expandvars(given)
+    if request.resources.scratch:
+        folder = os.path.expandvars(request.resources.scratch)
         # On a cluster, --fs nvme takes it for each node's own flash.
-        if not (is_spread and request.layout.fs == "nvme") or machine.is_shared(folder):
+        if request.layout.fs != "nvme" or machine.is_shared(folder) or not _is_spread(request):
             return folder
     if machine.is_url(destination):
-        return os.getcwd() if is_spread else tempfile.gettempdir()
+        return os.getcwd() if _is_spread(request) else tempfile.gettempdir()
     return str(Path(destination.removeprefix("file://")).absolute().parent)
+
+
+def _is_spread(request: Request) -> bool:
+    is_queued = isinstance(choose_venue(request.cluster, request.resources), Queue)
+    return is_queued or spans_nodes(request.cluster, request.resources)
 
 
 def _file_system(layout: Layout, destination: str) -> str:

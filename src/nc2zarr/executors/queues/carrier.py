@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 
 from nc2zarr.executors.fleet import Group
 from nc2zarr.executors.queues.base import Status
-from nc2zarr.executors.queues.queue import Queue, jobqueue_setting
+from nc2zarr.executors.queues.queue import Queue, own_settings
 from nc2zarr.executors.queues.shell import quote
 from nc2zarr.executors.rendezvous import Rendezvous
 from nc2zarr.executors.worker import worker_command
@@ -31,7 +31,7 @@ class QueueCarrier:
         logs = os.path.abspath(expanded(configured)) if configured else folder
         os.makedirs(logs, exist_ok=True)
         log = f"{os.path.basename(folder).lstrip('.')}-{prefix}.log"
-        name = jobqueue_setting(queue.dialect.name, "name") or "nc2zarr-worker"
+        name = own_settings(queue.dialect.name).get("name") or "nc2zarr-worker"
         script = queue.script(name, shape, f"exec {' '.join(map(quote, command))}", log=log)
         job = queue.submit(script, folder=logs)
         return Group(job, f"{queue.dialect.title} job {job}", os.path.join(logs, log), prefix)

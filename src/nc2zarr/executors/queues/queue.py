@@ -1,11 +1,11 @@
 """A queue as the user has set it up: flags first, then the `[site]` preset, then jobqueue.yaml."""
 
+import functools
 import math
 import os
 import re
 import subprocess
 from collections.abc import Sequence
-from functools import cached_property
 from typing import Any
 
 from nc2zarr import machine
@@ -23,11 +23,20 @@ _GUESSED_CORES = 16
 """When nothing says how large a node is: a job too wide for every node would wait for ever."""
 
 
-def jobqueue_setting(system: str, key: str) -> Any:
-    """Return a value of the user's own Dask configuration, and never dask-jobqueue's default."""
+def own_settings(system: str) -> dict[str, Any]:
+    """Return the user's own Dask configuration for a queue, without dask-jobqueue's defaults."""
     from dask import config
 
-    return config.get(f"jobqueue.{system}.{key}", None, config=config.collect())
+    own = config.merge(*_configuration_files(), config.collect_env())
+    return dict(config.get(f"jobqueue.{system}", None, config=own) or {})
+
+
+@functools.cache
+def _configuration_files() -> list[dict[str, Any]]:
+    """Read them once, as Dask does. Parsing them takes longer than planning a store."""
+    from dask import config
+
+    return list(config.collect_yaml(config.paths))
 
 
 def buffer_budget(worker_memory: int) -> int:
@@ -49,14 +58,14 @@ class Queue:
 
         return config.get(key, None, config=self._settings)
 
-    @cached_property
+    @functools.cached_property
     def _settings(self) -> dict[str, Any]:
         from dask import config
 
         jobqueue_module(self.dialect.name)  # Its defaults are added on import.
         return dict(config.get(f"jobqueue.{self.dialect.name}"))
 
-    @cached_property
+    @functools.cached_property
     def per_node(self) -> int:
         """How many workers fill a node."""
         site = self.cluster.site
@@ -163,7 +172,7 @@ class Queue:
         """Have dask-jobqueue write its directives, as it would for the user's own clusters."""
         cluster, dialect = self.cluster, self.dialect
         walltime = None
-        if cluster.walltime or not jobqueue_setting(dialect.name, "walltime"):
+        if cluster.walltime or not own_settings(dialect.name).get("walltime"):
             walltime = dialect.clock(cluster.walltime or DEFAULT_WALLTIME)
         module = jobqueue_module(dialect.name)
         job = getattr(module, dialect.job_class)(
