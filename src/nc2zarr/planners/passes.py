@@ -28,7 +28,7 @@ SHORT_RUN = 32 * KIB
 SMALL_BLOCK = 48 * MIB
 _WORTHWHILE_BLOCK = 2 * MIB
 # The buffers that each thread keeps, for chunks and for source chunks alike.
-_BUFFERS = 3
+THREAD_BUFFERS = 3
 
 
 @dataclass(frozen=True)
@@ -51,7 +51,7 @@ class Copy:
     def thread_bytes(self) -> int:
         """What each thread holds beside the block."""
         source = math.prod(self.source_chunks) if self.source_chunks else 0
-        return _BUFFERS * (math.prod(self.chunks) + source) * self.itemsize
+        return THREAD_BUFFERS * (math.prod(self.chunks) + source) * self.itemsize
 
     def decodes_along(self, axis: int, block: int) -> float:
         """Return how often blocks of a length decode each source chunk on an axis."""

@@ -14,6 +14,7 @@ from nc2zarr.model.packing import Packing
 from nc2zarr.model.plan import Pass
 from nc2zarr.model.records import Receipt
 from nc2zarr.model.schema import item_bytes
+from nc2zarr.planners.passes import THREAD_BUFFERS
 from nc2zarr.pulse import within
 from nc2zarr.sources.base import Reader
 from nc2zarr.sources.zarr import ZarrReader
@@ -24,9 +25,6 @@ from nc2zarr.workflows.checking import check_receipts
 from nc2zarr.workflows.runner import Runner, Tally, spans_network
 from nc2zarr.workflows.stages import stage_array, stage_name
 from nc2zarr.workflows.work import Key, Work
-
-# What a thread holds beside its task's block, in chunks of the store and of the source.
-_THREAD_BUFFERS = 3
 
 
 class _Copy(NamedTuple):
@@ -155,7 +153,7 @@ def _tasks(
         together = min(at_once, round(total / max(_nbytes(copy, boxes[:1]), 1)))
         buffers = math.prod(copy.step.chunks) + math.prod(source_chunks or (0,))
         spare = runner.memory // together - math.prod(copy.step.block) * variable.itemsize
-        room = spare // (_THREAD_BUFFERS * buffers * variable.itemsize)
+        room = spare // (THREAD_BUFFERS * buffers * variable.itemsize)
         # Beyond the cores, threads only wait: for a remote source, or for an object each.
         objects = Box.whole(copy.step.block).in_tiles(copy.array.spec.objects).size
         useful = runner.lanes if reads_remote else max(objects, runner.cores // together)
