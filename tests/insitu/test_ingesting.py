@@ -1,12 +1,15 @@
+import gc
 import json
 import signal
 import time
 
+import icechunk
 import numpy as np
 import pytest
 import xarray as xr
 import zarr
 from numpy.testing import assert_array_equal
+from support import s3
 from support.command import refusal, run, run_json, spawn
 from support.needs import slow
 from support.simulation import Ranks, eventually, local_client, simulate, truth
@@ -22,10 +25,10 @@ def out(tmp_path):
     return tmp_path / "run.zarr"
 
 
-def holds(out, steps, name="u"):
-    stored = xr.open_zarr(out)
+def holds(out, steps, **opening):
+    stored = xr.open_zarr(out, chunks=None, **opening)
     assert list(stored.step) == list(steps)
-    assert_array_equal(stored[name], [truth(step, name) for step in steps])
+    assert_array_equal(stored.u, [truth(step) for step in steps])
     return stored
 
 
@@ -160,6 +163,42 @@ def test_dropped_steps_are_recorded_in_the_manifest(client, out, monkeypatch):
     holds(out, sorted(set(range(200)) - set(report.dropped_steps)))
     (manifest,) = out.glob("*/.nc2zarr-manifest/manifest.json")
     assert json.loads(manifest.read_text())["extras"]["ingest"]["dropped"] == report.dropped_steps
+
+
+def test_workers_hold_two_batches_however_far_ahead_the_simulation_is(client, out, monkeypatch):
+    monkeypatch.setattr(sizing, "MOST_STEPS", 5)
+    held, workers = [], client.cluster.workers.values()
+
+    def values(step, name):
+        held.append(sum(len(worker.data) for worker in workers))
+        return truth(step)
+
+    gc.collect()
+    eventually(lambda: not any(worker.data for worker in workers))
+    ranks = simulate(client, range(40), values=values)
+    ingest(out, client)
+    ranks.results()
+    holds(out, range(40))
+    # A third batch may be on its way out, and so may a few tasks' results.
+    assert 4 <= max(held) <= 4 * 3 * 5 + 8
+
+
+def test_a_bucket_can_be_written_and_continued(client):
+    url = s3.new_url()
+    for steps in (range(2), range(1, 3)):
+        ranks = simulate(client, steps)
+        ingest(url, client, storage_option=s3.options())
+        ranks.results()
+    holds(s3.zarr_store(url), range(3))
+
+
+def test_an_icechunk_repository_can_be_written_and_continued(client, out):
+    for steps in (range(2), range(1, 3)):
+        ranks = simulate(client, steps)
+        ingest(out, client, icechunk=True)
+        ranks.results()
+    repository = icechunk.Repository.open(icechunk.local_filesystem_storage(str(out)))
+    holds(repository.readonly_session("main").store, range(3), consolidated=False)
 
 
 def test_a_saved_plan_gives_the_layout(client, out, tmp_path):
