@@ -16,9 +16,9 @@ import numpy as np
 from harness import print_table
 
 from nc2zarr import machine
-from nc2zarr.derived.catalog import Catalog
 from nc2zarr.derived.formulas import Formula
 from nc2zarr.derived.kernel import evaluate
+from nc2zarr.derived.scope import Scope
 from nc2zarr.model.box import Box, ceil_div
 from nc2zarr.model.schema import Schema, Variable
 from nc2zarr.sources.memory import MemorySource
@@ -50,7 +50,7 @@ JOBS = {
 def ours(expression, fields, threads):
     variables = {n: Variable(n, ("z", "y", "x"), a.shape, a.dtype) for n, a in fields.items()}
     source = MemorySource(Schema(variables), fields)
-    program = Catalog(source, {"result": Formula("result", expression)}).program("result")
+    program = Scope(source, {"result": Formula("result", expression)}).program("result")
     result = np.empty((len(program.results), *program.shape), program.dtype)
 
     def run(box):

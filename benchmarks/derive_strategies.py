@@ -28,7 +28,7 @@ OURS = """
 import sys, time
 import numcodecs
 from nc2zarr.options.querying import QueryRequest
-from nc2zarr.workflows.query import query
+from nc2zarr.workflows.query.run import query
 began = time.perf_counter()
 found = query(sys.argv[1], f"speed > {sys.argv[2]}", QueryRequest())
 print(time.perf_counter() - began, found.matches, found.chunks_read / found.chunks_total)

@@ -18,6 +18,11 @@ sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
 LATENCY = 0.03
 DIMENSIONS = ("time", "level", "lat", "lon")
 LAYOUTS = ("24,13,64,128", "24,1,64,128")
+VARIANTS = {
+    "default": [],
+    "unsharded": ["--shards=none"],
+    "unverified": ["--shards=none", "--verify=none"],
+}
 
 
 def with_xarray(source: str, url: str, endpoint: str, layout: str) -> None:
@@ -45,6 +50,7 @@ def main() -> None:
     parser.add_argument("--size", default="512MiB")
     parser.add_argument("--storage", default="deflate", help="as for `nc2zarr sample`")
     parser.add_argument("--chunks", nargs="+", default=LAYOUTS)
+    parser.add_argument("--variants", nargs="+", default=list(VARIANTS), choices=VARIANTS)
     parser.add_argument("--repeat", type=int, default=3)
     options = parser.parse_args()
     source = options.folder / f"{options.storage}-{options.size}.nc"
@@ -63,12 +69,9 @@ def main() -> None:
             ours = [*NC2ZARR, "convert", source, url, "-q", *s3.flags(endpoint), "--chunks", chunks]
             ours += ["--codec", "blosc-lz4:5"]
             theirs = [sys.executable, "-W", "ignore", __file__, "xarray", source, url, endpoint]
-            commands = {
-                "xarray": [*theirs, layout],
-                "nc2zarr": ours,
-                "nc2zarr --shards none": [*ours, "--shards", "none"],
-                "nc2zarr --shards none --verify none": [*ours, "--shards=none", "--verify=none"],
-            }
+            commands = {"xarray": [*theirs, layout]}
+            for flags in map(VARIANTS.get, options.variants):
+                commands[" ".join(["nc2zarr", *flags])] = [*ours, *flags]
             costs = take_turns(commands, options.repeat, empty)
             for name, cost in costs.items():
                 speed = costs["xarray"].wall / cost.wall

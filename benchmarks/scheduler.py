@@ -39,7 +39,7 @@ from nc2zarr.store.array import StoredArray
 from nc2zarr.store.journal import Journal
 from nc2zarr.store.metadata import array_node
 from nc2zarr.store.spec import parse_spec
-from nc2zarr.workflows.runner import Runner
+from nc2zarr.workflows.pipeline.runner import Runner
 
 # Bytes a second of one worker. A faster worker reaches the limit sooner.
 WORKER_RATE = 500e6

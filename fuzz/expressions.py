@@ -12,11 +12,11 @@ import numpy as np
 
 with atheris.instrument_imports(include=["nc2zarr.derived"]):
     from nc2zarr.derived import scalar
-    from nc2zarr.derived.catalog import Catalog
     from nc2zarr.derived.formulas import Formula
     from nc2zarr.derived.parse import parse
     from nc2zarr.derived.prune import may_match
     from nc2zarr.derived.ranges import Statistics
+    from nc2zarr.derived.scope import Scope
     from nc2zarr.derived.source import DerivedSource
     from nc2zarr.derived.syntax import FUNCTIONS
     from nc2zarr.errors import RefusedError
@@ -61,11 +61,11 @@ def check(data: bytes) -> None:
         return
     with contextlib.suppress(RefusedError):
         scalar.evaluate(expression, {"u": 7, "v": -2.5, "k": 0})
-    catalog = Catalog(SOURCE, {"result": Formula("result", text)})
+    scope = Scope(SOURCE, {"result": Formula("result", text)})
     with contextlib.suppress(RefusedError):
-        values = load(DerivedSource(catalog), "result")
-        catalog.basis("result")
-        program = catalog.condition(expression)
+        values = load(DerivedSource(scope), "result")
+        scope.basis("result")
+        program = scope.condition(expression)
         known = {name: ranges_of(name, program) for name in program.input_names}
         assert (may_match(program, known) | (values == 0)).all()
 

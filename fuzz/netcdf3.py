@@ -16,8 +16,8 @@ import numpy as np
 with atheris.instrument_imports(include=["nc2zarr.sources.netcdf"]):
     from nc2zarr.errors import BadInputError
     from nc2zarr.sources.base import load
+    from nc2zarr.sources.file import InputFile
     from nc2zarr.sources.netcdf.classic import read_classic_header
-    from nc2zarr.sources.netcdf.file import InputFile
     from nc2zarr.sources.netcdf.identify import identify
     from nc2zarr.sources.netcdf.source import NetcdfSource
 

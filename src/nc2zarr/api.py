@@ -27,8 +27,8 @@ if TYPE_CHECKING:
     from distributed import Client
 
     from nc2zarr.workflows.info import Description
-    from nc2zarr.workflows.query_result import QueryResult
-    from nc2zarr.workflows.report import Report
+    from nc2zarr.workflows.pipeline.report import Report
+    from nc2zarr.workflows.query.result import QueryResult
     from nc2zarr.workflows.verify import Verification
 
 Location = str | os.PathLike[str]
@@ -115,7 +115,7 @@ def derive(
     **options: object,
 ) -> "Report":
     """Add computed variables to a store: `"speed=magnitude(u,v)"`, or a mapping of names."""
-    from nc2zarr.workflows.derive_store import derive
+    from nc2zarr.workflows.derive.run import derive
 
     return derive(text(store), formulas, build(DeriveRequest, options), _listen, client)
 
@@ -131,6 +131,6 @@ def query(
     store: Location, condition: str, *, client: "Client | None" = None, **options: object
 ) -> "QueryResult":
     """Find where a condition holds, reading only the chunks that can match."""
-    from nc2zarr.workflows.query import query
+    from nc2zarr.workflows.query.run import query
 
     return query(text(store), condition, build(QueryRequest, options), _listen, client)

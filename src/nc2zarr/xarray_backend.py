@@ -123,13 +123,13 @@ def _computed_variables(view: "StoreView", group: str, dropped: list[str]) -> di
     from nc2zarr.errors import RefusedError
 
     found = {}
-    for name in view.catalog.computed:
+    for name in view.scope.computed:
         home, _, basename = name.rpartition("/")
         if home != group or basename in dropped:
             continue
         try:
-            variable = view.catalog.variable(name)
-            reader = DerivedSource(view.catalog).reader(name, variable.box)
+            variable = view.scope.variable(name)
+            reader = DerivedSource(view.scope).reader(name, variable.box)
         except RefusedError as error:
             warnings.warn(f"'{name}' is left out. {error}", stacklevel=2)
             continue

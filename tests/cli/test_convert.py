@@ -12,7 +12,7 @@ from support.stores import DAMAGE, objects
 
 from nc2zarr import machine
 from nc2zarr.sources.netcdf.source import NetcdfReader
-from nc2zarr.workflows import pipeline
+from nc2zarr.workflows.pipeline import run as pipeline
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning", "ignore::FutureWarning")
 

@@ -5,8 +5,8 @@ import xarray
 from support.command import run
 from support.files import field, write_netcdf
 
-from nc2zarr.derived.catalog import Catalog
 from nc2zarr.derived.formulas import Formula
+from nc2zarr.derived.scope import Scope
 from nc2zarr.derived.source import DerivedSource
 from nc2zarr.model.schema import Schema, Variable
 from nc2zarr.sources.base import load
@@ -24,7 +24,7 @@ def source_of(**arrays):
 
 def deriving(source, **expressions):
     formulas = {name: Formula(name, text) for name, text in expressions.items()}
-    return DerivedSource(Catalog(source, formulas))
+    return DerivedSource(Scope(source, formulas))
 
 
 def computed(source, expression):

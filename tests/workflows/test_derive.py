@@ -13,7 +13,7 @@ from support.files import read_store, snapshot
 
 from nc2zarr.derived import source as derived_source
 from nc2zarr.model.records import RECORD
-from nc2zarr.workflows import derive_choice
+from nc2zarr.workflows.derive import choice as derive_choice
 
 SPEED = "speed=magnitude(u,v)"
 each_strategy = pytest.mark.parametrize("strategy", ["store", "expression", "stats"])

@@ -13,7 +13,7 @@ from support.command import run
 from support.files import write_netcdf
 
 from nc2zarr.options.querying import Querying, QueryRequest
-from nc2zarr.workflows.query import query
+from nc2zarr.workflows.query.run import query
 
 SIZES = {"z": 7, "y": 9, "x": 10}
 FORMULAS = {"m": "magnitude(a,p)", "g": "gradient(a,y)", "s": "a-n"}

@@ -18,7 +18,7 @@ from nc2zarr.model.packing import Packing
 from nc2zarr.model.schema import Array, Variable
 from nc2zarr.model.sizes import MIB
 from nc2zarr.sources.base import load
-from nc2zarr.sources.netcdf.file import BlockReader
+from nc2zarr.sources.file import BlockReader
 from nc2zarr.storage.remote import RemoteStorage
 from nc2zarr.storage.settings import is_on
 from nc2zarr.timing import metering

@@ -29,9 +29,9 @@ from nc2zarr.planners.cost import read_shape, tiles_touched
 from nc2zarr.sources.memory import MemorySource
 from nc2zarr.sources.zarr import ZarrSource
 from nc2zarr.storage.open import open_storage
-from nc2zarr.workflows.change import Change
 from nc2zarr.workflows.data_sample import mosaic
-from nc2zarr.workflows.pipeline import write_store
+from nc2zarr.workflows.pipeline.change import Change
+from nc2zarr.workflows.pipeline.run import write_store
 
 PATTERNS = ("map", "timeseries", "point", "box", "whole")
 

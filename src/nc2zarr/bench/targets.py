@@ -14,7 +14,7 @@ from nc2zarr.model.sizes import counted, format_shape
 from nc2zarr.options.reading import Reading
 from nc2zarr.options.running import Remote
 from nc2zarr.sources.base import Source
-from nc2zarr.sources.netcdf.file import InputFile
+from nc2zarr.sources.file import InputFile
 from nc2zarr.sources.netcdf.identify import identify
 from nc2zarr.sources.zarr import ZarrSource
 from nc2zarr.storage.base import Storage

@@ -27,12 +27,12 @@ from nc2zarr.sources.zarr import ZarrSource
 from nc2zarr.storage.base import Storage
 from nc2zarr.storage.open import open_storage
 from nc2zarr.storage.urls import public
-from nc2zarr.workflows.change import Change
-from nc2zarr.workflows.checking import Pair, compare_all
 from nc2zarr.workflows.inputs import open_inputs
-from nc2zarr.workflows.pipeline import write_store
-from nc2zarr.workflows.runner import Runner
-from nc2zarr.workflows.template import plan_change
+from nc2zarr.workflows.pipeline.change import Change
+from nc2zarr.workflows.pipeline.checking import Pair, compare_all
+from nc2zarr.workflows.pipeline.drafting import plan_change
+from nc2zarr.workflows.pipeline.run import write_store
+from nc2zarr.workflows.pipeline.runner import Runner
 
 STORE_PREFIX = "nc2zarr-bench-"
 _STORE_NAME = re.compile(rf"\S*{STORE_PREFIX}\w+\.zarr")

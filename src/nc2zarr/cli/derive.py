@@ -25,6 +25,6 @@ def command(
     Give a variable's formula again to compute it anew, or to keep it by another strategy.
     """
     from nc2zarr.cli.report_view import show_report
-    from nc2zarr.workflows.derive_store import derive
+    from nc2zarr.workflows.derive.run import derive
 
     show_report(terminal, derive(store, formulas, request, terminal.listen))

@@ -10,7 +10,7 @@ from nc2zarr.model.sizes import counted, format_duration, format_size
 from nc2zarr.options.querying import QueryRequest
 
 if TYPE_CHECKING:
-    from nc2zarr.workflows.query_result import QueryResult
+    from nc2zarr.workflows.query.result import QueryResult
 
 
 @nc2zarr_command(
@@ -28,7 +28,7 @@ def command(terminal: Terminal, request: QueryRequest, store: str, condition: st
 
     CONDITION compares stored or derived variables, joined by and, or and not.
     """
-    from nc2zarr.workflows.query import query
+    from nc2zarr.workflows.query.run import query
 
     result = query(store, condition, request, terminal.listen)
     terminal.result(result.to_json(), lambda: _show(terminal, result))

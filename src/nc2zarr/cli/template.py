@@ -11,8 +11,8 @@ from nc2zarr.options.request import Request
 from nc2zarr.options.stepping import NOT_FOR_TEMPLATE, Publishing
 
 if TYPE_CHECKING:
-    from nc2zarr.workflows.published import SafeRegions
-    from nc2zarr.workflows.report import Report
+    from nc2zarr.workflows.pipeline.published import SafeRegions
+    from nc2zarr.workflows.pipeline.report import Report
 
 _SHOWN_REGIONS = 8
 

@@ -7,9 +7,9 @@ from functools import cached_property
 
 import numpy as np
 
-from nc2zarr.derived.catalog import Catalog
 from nc2zarr.derived.kernel import Read, compute
 from nc2zarr.derived.program import Program
+from nc2zarr.derived.scope import Scope
 from nc2zarr.model.box import Box, Shape, slab
 from nc2zarr.model.schema import Array, Schema, SourceFile
 from nc2zarr.model.sizes import MIB
@@ -86,28 +86,28 @@ class DerivedReader:
 
 
 class DerivedSource:
-    """A catalog's stored and computed variables, less the `hidden` ones."""
+    """A scope's stored and computed variables, less the `hidden` ones."""
 
-    def __init__(self, catalog: Catalog, hidden: frozenset[str] = frozenset()) -> None:
-        self._catalog = catalog
+    def __init__(self, scope: Scope, hidden: frozenset[str] = frozenset()) -> None:
+        self._scope = scope
         self._hidden = hidden
 
     @cached_property
     def schema(self) -> Schema:
-        names = [name for name in self._catalog.names if name not in self._hidden]
-        variables = {name: self._catalog.variable(name) for name in names}
-        return Schema(variables, self._catalog.source.schema.groups)
+        names = [name for name in self._scope.names if name not in self._hidden]
+        variables = {name: self._scope.variable(name) for name in names}
+        return Schema(variables, self._scope.source.schema.groups)
 
     @property
     def files(self) -> Sequence[SourceFile]:
-        return self._catalog.source.files
+        return self._scope.source.files
 
     def reader(self, name: str, box: Box) -> Reader:
-        source = self._catalog.source
+        source = self._scope.source
         if name in source.schema.variables:
             return source.reader(name, box)
-        program = self._catalog.program(name)
+        program = self._scope.program(name)
         skip = program.is_vector
-        unit = self._catalog.variable(name).source_chunks or (1,) * len(box.start)
+        unit = self._scope.variable(name).source_chunks or (1,) * len(box.start)
         readers = input_readers(source, program, Box(box.start[skip:], box.stop[skip:]))
         return DerivedReader(program, readers, unit[skip:])

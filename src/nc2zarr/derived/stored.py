@@ -4,10 +4,10 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from nc2zarr.derived.catalog import Catalog
 from nc2zarr.derived.formulas import formulas_of
 from nc2zarr.derived.program import Program, program_axes
 from nc2zarr.derived.ranges import Statistics, reduce_onto
+from nc2zarr.derived.scope import Scope
 from nc2zarr.derived.search import bounds
 from nc2zarr.errors import RefusedError
 from nc2zarr.model.box import Box, Shape, grid_shape
@@ -24,7 +24,7 @@ class StoreView:
 
     def __init__(self, store: ZarrSource) -> None:
         self.store = store
-        self.catalog = Catalog(self, formulas_of(store))
+        self.scope = Scope(self, formulas_of(store))
         self._trusted: dict[str, Array] = {}
 
     @property
@@ -39,7 +39,7 @@ class StoreView:
         return ZarrReader(self.store.arrays[name])
 
     def records(self, name: str) -> Array | None:
-        formula = self.catalog.formulas.get(name)
+        formula = self.scope.formulas.get(name)
         if not self.store.manifest or (formula and formula.strategy == "expression"):
             return None
         return self.store.manifest.records(name)
@@ -53,7 +53,7 @@ class StoreView:
     def has_statistics(self, name: str) -> bool:
         """Whether a formula has records that came from today's shapes, packing and coordinates."""
         try:
-            is_current = self.catalog.formulas[name].basis == self.catalog.basis(name)
+            is_current = self.scope.formulas[name].basis == self.scope.basis(name)
         except RefusedError:
             return False
         return is_current and self.records(name) is not None
@@ -71,8 +71,8 @@ class StoreView:
         return self._trusted[name]
 
     def _computed_from_fresh(self, name: str) -> Array:
-        records, program, chunks = self.records(name), self.catalog.program(name), self.chunks(name)
-        grid = grid_shape(self.catalog.variable(name).shape, chunks)
+        records, program, chunks = self.records(name), self.scope.program(name), self.chunks(name)
+        grid = grid_shape(self.scope.variable(name).shape, chunks)
         if (
             records is None
             or records.shape != grid
@@ -102,7 +102,7 @@ class StoreView:
 
     def untrusted(self, name: str) -> Box | None:
         """Return the box around the chunks whose records are missing or stale, if there are any."""
-        whole = self.catalog.variable(name).box
+        whole = self.scope.variable(name).box
         if self.records(name) is None:
             return whole if whole.size else None
         if self.trusted(name).all():
@@ -112,7 +112,7 @@ class StoreView:
 
     def statistics(self, name: str) -> Statistics | None:
         """Return a variable's ranges, which are unbounded where its records can't be trusted."""
-        records, variable = self.records(name), self.catalog.variable(name)
+        records, variable = self.records(name), self.scope.variable(name)
         # The records of a boolean array have no ranges.
         if records is None or variable.dtype.kind not in "iuf" or not self.trusted(name).any():
             return None

@@ -7,23 +7,15 @@ import numpy as np
 
 from nc2zarr.derived.program import Program
 from nc2zarr.derived.stencil import Stencil
-from nc2zarr.model.box import Box
+from nc2zarr.model.box import Box, hull
 from nc2zarr.model.schema import Array, DType
 from nc2zarr.sources.base import Reader, Source
 
 
-def hull(boxes: Iterable[Box]) -> Box | None:
+def extent(boxes: Iterable[Box]) -> Box | None:
     """Return the smallest box that holds the ones that are not empty."""
-    starts, stops = [], []
-    for box in boxes:
-        if box.size:
-            starts.append(box.start)
-            stops.append(box.stop)
-    if not starts:
-        return None
-    return Box(
-        tuple(map(min, zip(*starts, strict=True))), tuple(map(max, zip(*stops, strict=True)))
-    )
+    filled = [box for box in boxes if box.size]
+    return hull(filled) if filled else None
 
 
 def affected(program: Program, changed: Mapping[str, Box]) -> Box | None:
@@ -41,7 +33,7 @@ def affected(program: Program, changed: Mapping[str, Box]) -> Box | None:
             if not (halo and program.periods[axis]):
                 box = box.along(axis, max(low - halo, 0), min(high + halo, size))
         boxes.append(Box((0, *box.start), (3, *box.stop)) if program.is_vector else box)
-    return hull(boxes)
+    return extent(boxes)
 
 
 def continues(old: Program, new: Program) -> bool:

@@ -17,8 +17,8 @@ from nc2zarr.sources.edits.steps import after_joining
 from nc2zarr.sources.zarr import ZarrSource
 from nc2zarr.storage.base import Storage
 from nc2zarr.workflows.append import append_change
-from nc2zarr.workflows.change import Change
-from nc2zarr.workflows.derive import before_append, with_derived
+from nc2zarr.workflows.derive.hooks import before_append, with_derived
+from nc2zarr.workflows.pipeline.change import Change
 
 # The manifest's section. It also marks a store as one that `ingest` may carry on.
 SECTION, VERSION = "ingest", 1

@@ -31,9 +31,9 @@ from nc2zarr.sources.edits.choose import choose
 from nc2zarr.sources.memory import MemorySource
 from nc2zarr.sources.zarr import ZarrSource
 from nc2zarr.storage.base import Storage
-from nc2zarr.workflows.derive import needed_inputs, reading_for
-from nc2zarr.workflows.pipeline import write_store
-from nc2zarr.workflows.report import Report
+from nc2zarr.workflows.derive.hooks import needed_inputs, reading_for
+from nc2zarr.workflows.pipeline.report import Report
+from nc2zarr.workflows.pipeline.run import write_store
 
 _SUMMED = ("raw_bytes", "stored_bytes", "chunks_checked", "values_compared")
 

@@ -24,7 +24,11 @@ class Reader(Protocol):
 
 
 class Source(Protocol):
-    """A schema and its values. It stays in the process that plans."""
+    """A schema and its values. It stays in the process that plans.
+
+    Text is always `str`. The name of each of its `files` must open it again, and their sizes and
+    times are those of `InputFile.find`: resume, append and the parts of a template rely on that.
+    """
 
     @property
     def schema(self) -> Schema: ...

@@ -10,14 +10,13 @@ from collections.abc import Iterator, Sequence
 
 from nc2zarr.errors import BadInputError
 from nc2zarr.options.running import Remote
+from nc2zarr.sources.formats import SIGNATURES, format_by_name
 from nc2zarr.storage.open import local_path, open_storage
 from nc2zarr.storage.repository import SNAPSHOTS, is_repository
 from nc2zarr.storage.urls import is_url, kind_of, public
 from nc2zarr.store import catalog
 
-_NETCDF_NAME = re.compile(r".*\.(nc[34]?|cdf|netcdf4?)", re.IGNORECASE | re.DOTALL)
 _UNFINISHED = (".part", ".partial", ".tmp", ".temp", ".crdownload", ".filepart", ".bak", "~")
-_SIGNATURES = (b"CDF\x01", b"CDF\x02", b"CDF\x05", b"\x89HDF")
 _STORE_MARKS = ("zarr.json", ".zgroup", ".zarray", ".zmetadata")
 _WILDCARD = re.compile(r"[*?[]")
 _LONGEST_LIST_BYTES = 256 * 1024**2
@@ -61,10 +60,10 @@ def _identity(location: str) -> str:
     return f"{status.st_dev}:{status.st_ino}" if status and status.st_ino else path or location
 
 
-def is_store(location: str, remote: Remote) -> bool:
+def names_a_store(location: str, remote: Remote) -> bool:
     if (path := local_path(location)) is not None:
         return os.path.isdir(path)
-    if _NETCDF_NAME.fullmatch(public(location)):
+    if format_by_name(public(location)):
         return False
     storage = open_storage(location, remote)
     try:
@@ -115,19 +114,19 @@ def _in_folder(root: str) -> list[str]:
                 below.append(name)
         folders[:] = below
         paths = (os.path.join(folder, name) for name in names if not name.startswith("."))
-        found += filter(_is_netcdf, paths)
+        found += filter(_is_input, paths)
     return sorted(found, key=natural_key)
 
 
-def _is_netcdf(path: str) -> bool:
+def _is_input(path: str) -> bool:
     """Go by the name, or else by the first bytes: WRF's files have no suffix."""
-    if _NETCDF_NAME.fullmatch(path):
+    if format_by_name(path):
         return True
     if path.endswith(_UNFINISHED) or not os.path.isfile(path):
         return False
     try:
         with open(path, "rb") as file:
-            return file.read(4) in _SIGNATURES
+            return file.read(8).startswith(SIGNATURES)
     except OSError:
         # It may be data, so it is reported and not passed over.
         return True
@@ -135,10 +134,10 @@ def _is_netcdf(path: str) -> bool:
 
 def _expand_url(url: str, remote: Remote) -> list[str]:
     wildcard = _WILDCARD.search(url)
-    if kind_of(url) == "https" or (not wildcard and _NETCDF_NAME.fullmatch(url)):
+    if kind_of(url) == "https" or (not wildcard and format_by_name(url)):
         return [url]
     root = url[: wildcard.start()].rpartition("/")[0] if wildcard else url.rstrip("/")
-    if not wildcard and is_store(url, remote):
+    if not wildcard and names_a_store(url, remote):
         return [url]
     try:
         keys = [entry.key for entry in open_storage(root, remote).walk()]
@@ -150,7 +149,7 @@ def _expand_url(url: str, remote: Remote) -> list[str]:
     elif not keys and not url.endswith("/"):
         return [url]
     else:
-        keys = [key for key in keys if _NETCDF_NAME.fullmatch(key) and "/." not in f"/{key}"]
+        keys = [key for key in keys if format_by_name(key) and "/." not in f"/{key}"]
     return [f"{root}/{key}" for key in sorted(keys, key=natural_key)]
 
 
@@ -172,7 +171,7 @@ def _read_list(path: str) -> list[str]:
     # PowerShell writes UTF-16. JSON's rule for telling the Unicode encodings apart fits any text.
     encoding = json.detect_encoding(data)
     text = data.decode(encoding, "surrogateescape" if "8" in encoding else "replace")
-    if len(data) > _LONGEST_LIST_BYTES or "\0" in text or data.startswith(_SIGNATURES):
+    if len(data) > _LONGEST_LIST_BYTES or "\0" in text or data.startswith(SIGNATURES):
         raise BadInputError(f"{path} is not a list of inputs. It should be text, one to a line.")
     lines = (line.strip().strip("\ufeff\x1a") for line in re.split(r"[\r\n]", text))
     folder = os.path.dirname(path)

@@ -19,8 +19,7 @@ from nc2zarr.sources.edits.steps import after_joining, before_joining
 from nc2zarr.sources.listing import expand
 from nc2zarr.sources.zarr import ZarrSource
 from nc2zarr.storage.open import local_path
-from nc2zarr.workflows.change import Change
-from nc2zarr.workflows.derive import (
+from nc2zarr.workflows.derive.hooks import (
     before_append,
     needed_inputs,
     reading_for,
@@ -30,6 +29,7 @@ from nc2zarr.workflows.derive import (
 from nc2zarr.workflows.history import inheriting, with_append
 from nc2zarr.workflows.inputs import files_of, open_each, with_files
 from nc2zarr.workflows.known_files import unknown_inputs
+from nc2zarr.workflows.pipeline.change import Change
 
 
 def prepare_append(

@@ -6,19 +6,19 @@ from typing import Any
 from nc2zarr.errors import BadInputError
 from nc2zarr.model.events import Listener
 from nc2zarr.options.request import Request
-from nc2zarr.sources.listing import expand, is_store
+from nc2zarr.sources.listing import expand, names_a_store
 from nc2zarr.sources.netcdf.opening import prepare_to_open
 from nc2zarr.sources.zarr import ZarrSource
 from nc2zarr.storage.base import Storage
 from nc2zarr.storage.open import open_storage
 from nc2zarr.storage.urls import public
-from nc2zarr.workflows.begin import Prepare
-from nc2zarr.workflows.change import Change
-from nc2zarr.workflows.derive import needed_inputs, reading_for, with_derived
+from nc2zarr.workflows.derive.hooks import needed_inputs, reading_for, with_derived
 from nc2zarr.workflows.inputs import open_inputs
-from nc2zarr.workflows.pipeline import write_store
-from nc2zarr.workflows.report import Report
-from nc2zarr.workflows.runner import spans_network
+from nc2zarr.workflows.pipeline.begin import Prepare
+from nc2zarr.workflows.pipeline.change import Change
+from nc2zarr.workflows.pipeline.report import Report
+from nc2zarr.workflows.pipeline.run import write_store
+from nc2zarr.workflows.pipeline.runner import spans_network
 
 
 def convert(
@@ -32,7 +32,7 @@ def convert(
 def rechunk(
     store: str, output: str, request: Request, listen: Listener, client: Any = None
 ) -> Report:
-    if not all(is_store(item, request.remote) for item in expand([store], request.remote)):
+    if not all(names_a_store(item, request.remote) for item in expand([store], request.remote)):
         raise BadInputError(
             f"{public(store)} is not a Zarr store. Check the path, or use `nc2zarr convert`, "
             "which takes NetCDF and the same flags."
@@ -49,7 +49,11 @@ def preparing(inputs: Sequence[str], request: Request, listen: Listener) -> Prep
         keep = needed_inputs(request)
         source = open_inputs(inputs, reading_for(request), request.remote, listen, keep=keep)
         copied = source if isinstance(source, ZarrSource) else None
-        if not copied and len(source.files) == 1 and is_store(source.files[0].name, request.remote):
+        if (
+            not copied
+            and len(source.files) == 1
+            and names_a_store(source.files[0].name, request.remote)
+        ):
             copied = ZarrSource(open_storage(source.files[0].name, request.remote))
         return with_derived(Change(source), request, str(storage), listen, store=copied)
 

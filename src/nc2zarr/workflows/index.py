@@ -14,11 +14,11 @@ from nc2zarr.options.updating import IndexRequest
 from nc2zarr.sources.zarr import ZarrSource
 from nc2zarr.storage.base import Storage
 from nc2zarr.storage.open import open_storage
-from nc2zarr.workflows.change import Change
-from nc2zarr.workflows.derive import built_on
-from nc2zarr.workflows.derive_change import for_update
-from nc2zarr.workflows.pipeline import write_store
-from nc2zarr.workflows.report import Report
+from nc2zarr.workflows.derive.change import for_update
+from nc2zarr.workflows.derive.hooks import built_on
+from nc2zarr.workflows.pipeline.change import Change
+from nc2zarr.workflows.pipeline.report import Report
+from nc2zarr.workflows.pipeline.run import write_store
 
 
 def index(
@@ -29,8 +29,8 @@ def index(
 
     def prepare(storage: Storage, found: ZarrSource | None) -> Change | None:
         view = StoreView(found or ZarrSource(storage))
-        formulas = view.catalog.formulas
-        names = [*view.store.arrays, *filter(view.has_statistics, view.catalog.computed)]
+        formulas = view.scope.formulas
+        names = [*view.store.arrays, *filter(view.has_statistics, view.scope.computed)]
         windows = {name: box for name in names if (box := view.untrusted(name))}
         for name in windows.keys() & view.store.arrays.keys():
             if (records := view.records(name)) is not None:
@@ -61,6 +61,6 @@ def _tell_changes(before: Mapping[str, Array], after: StoreView, listen: Listene
             )
             listen(Notice(text, warning=True))
     for name in built_on(after.store, changed):
-        words = [str(after.store.storage), f"{name}={after.catalog.formulas[name].text}"]
+        words = [str(after.store.storage), f"{name}={after.scope.formulas[name].text}"]
         text = f"'{name}' was derived from the earlier values. To compute it again: nc2zarr derive"
         listen(Notice(f"{text} {shlex.join(words)}", warning=True))

@@ -13,7 +13,7 @@ from nc2zarr.model.schema import Schema, Variable
 from nc2zarr.model.sizes import KIB, MIB, format_size
 from nc2zarr.options.reading import Reading
 from nc2zarr.options.running import Remote
-from nc2zarr.sources.listing import is_store
+from nc2zarr.sources.listing import names_a_store
 from nc2zarr.sources.zarr import ZarrSource
 from nc2zarr.storage.base import Storage
 from nc2zarr.storage.open import open_storage
@@ -77,7 +77,7 @@ def info(location: str, remote: Remote, listen: Listener) -> Description:
     is_committing = is_folder and has_commit(storage)
     if job and (job.mode == "create" or is_committing):
         described = _of_job(storage, job)
-    elif is_store(location, remote):
+    elif names_a_store(location, remote):
         described = _of_store(ZarrSource(storage))
     else:
         described = _of_files(location, remote, listen)
@@ -92,7 +92,7 @@ def info(location: str, remote: Remote, listen: Listener) -> Description:
 def _may_be_folder(url: str, remote: Remote) -> bool:
     """A web server refuses any other address than the one that was signed."""
     if kind_of(url) == "https":
-        return is_store(url, remote)
+        return names_a_store(url, remote)
     return not url.lower().endswith((".nc", ".nc4"))
 
 

@@ -11,8 +11,8 @@ from nc2zarr.options.reading import Reading
 from nc2zarr.options.running import Remote
 from nc2zarr.sources.base import Source
 from nc2zarr.sources.edits.edited import EditedSource, opener
-from nc2zarr.sources.listing import expand, is_store
-from nc2zarr.sources.netcdf import open_many
+from nc2zarr.sources.formats import open_files
+from nc2zarr.sources.listing import expand, names_a_store
 from nc2zarr.sources.zarr import ZarrInput
 from nc2zarr.storage.open import open_storage
 from nc2zarr.store.commit import is_unfinished
@@ -54,9 +54,9 @@ def open_each(
     locations: Sequence[str], reading: Reading, remote: Remote, listen: Listener
 ) -> list[Source]:
     """Read every header, and report all the bad files together."""
-    stores = {location for location in locations if is_store(location, remote)}
+    stores = {location for location in locations if names_a_store(location, remote)}
     files = [location for location in locations if location not in stores]
-    results = dict(zip(files, open_many(files, remote, listen) if files else (), strict=True))
+    results = open_files(files, remote, listen)
     results |= {location: _open_store(location, remote, listen) for location in stores}
     ordered = [results[location] for location in locations]
     faults = [result for result in ordered if isinstance(result, BadInputError)]

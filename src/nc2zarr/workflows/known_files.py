@@ -11,7 +11,7 @@ from nc2zarr.model.schema import SourceFile
 from nc2zarr.options.reading import Reading
 from nc2zarr.options.running import Remote
 from nc2zarr.sources.edits.labels import label_candidates
-from nc2zarr.sources.netcdf.file import InputFile
+from nc2zarr.sources.file import InputFile
 from nc2zarr.sources.zarr import ZarrSource
 from nc2zarr.storage.open import local_path
 

@@ -18,7 +18,7 @@ from nc2zarr.options.request import Request
 from nc2zarr.options.stepping import NOT_FOR_TEMPLATE
 from nc2zarr.sources.listing import expand
 from nc2zarr.storage.open import local_path, open_storage
-from nc2zarr.workflows.output import refuse_early
+from nc2zarr.workflows.pipeline.output import refuse_early
 
 Flags = Mapping[str, Sequence[str]]
 """The words of each option that the user gave, by its name."""

@@ -20,16 +20,22 @@ from nc2zarr.store.catalog import OURS, is_store
 from nc2zarr.store.commit import complete_commit, has_commit
 from nc2zarr.store.job import has_job, read_job
 from nc2zarr.store.lease import leasing
-from nc2zarr.workflows.begin import Order, begin
-from nc2zarr.workflows.change import Change
 from nc2zarr.workflows.convert import preparing
-from nc2zarr.workflows.fill import inherit
-from nc2zarr.workflows.finish import verify_written
-from nc2zarr.workflows.pipeline import conclude, count_written, running, save_profile, write_regions
-from nc2zarr.workflows.published import SafeRegions, adopt_regions, publish_template
-from nc2zarr.workflows.report import Report, timing_step
-from nc2zarr.workflows.resuming import job_mismatch, saved_options
-from nc2zarr.workflows.work import Key, Work
+from nc2zarr.workflows.pipeline.begin import Order, begin
+from nc2zarr.workflows.pipeline.change import Change
+from nc2zarr.workflows.pipeline.finish import verify_written
+from nc2zarr.workflows.pipeline.published import SafeRegions, adopt_regions, publish_template
+from nc2zarr.workflows.pipeline.regions import inherit
+from nc2zarr.workflows.pipeline.report import Report, timing_step
+from nc2zarr.workflows.pipeline.resuming import job_mismatch, saved_options
+from nc2zarr.workflows.pipeline.run import (
+    conclude,
+    count_written,
+    running,
+    save_profile,
+    write_regions,
+)
+from nc2zarr.workflows.pipeline.work import Key, Work
 
 # An empty object here for each N of `--part I/N` lets finalize name the missing parts.
 _PART_COUNTS = f"{OURS}/parts"

@@ -23,8 +23,7 @@ from nc2zarr.sources.zarr import ZarrSource
 from nc2zarr.storage.open import open_storage
 from nc2zarr.store.commit import is_unfinished
 from nc2zarr.store.staleness import disagreements
-from nc2zarr.workflows.checking import Pair, check_receipts, compare_all
-from nc2zarr.workflows.derive import expected, needed_inputs, reading_for
+from nc2zarr.workflows.derive.hooks import expected, needed_inputs, reading_for
 from nc2zarr.workflows.differences import (
     differences,
     is_comparable,
@@ -33,7 +32,8 @@ from nc2zarr.workflows.differences import (
 )
 from nc2zarr.workflows.history import as_appended, reading_so_far
 from nc2zarr.workflows.inputs import open_inputs
-from nc2zarr.workflows.runner import Runner, spans_network
+from nc2zarr.workflows.pipeline.checking import Pair, check_receipts, compare_all
+from nc2zarr.workflows.pipeline.runner import Runner, spans_network
 
 
 @dataclass(frozen=True)
@@ -95,7 +95,7 @@ def verify(
         receipts = _recorded(store, ignore_gaps=source is not None, listen=listen)
         findings.merge(check_receipts(runner, receipts, store.arrays, "verifying"))
         if formulas_of(store) and not findings.fault_count:
-            from nc2zarr.workflows.derive_check import check_statistics
+            from nc2zarr.workflows.derive.check import check_statistics
 
             findings.merge(check_statistics(store, runner))
     return Verification(
@@ -135,11 +135,14 @@ def _expected(
 
 
 def _has_an_origin(store: ZarrSource, inputs: Sequence[str], request: VerifyRequest) -> bool:
-    from nc2zarr.sources.listing import expand, is_store
+    from nc2zarr.sources.listing import expand, names_a_store
 
     known = {file.name for file in store.manifest.sources} if store.manifest else set()
     first = expand(inputs, request.remote)[0]
-    return not is_store(first, request.remote) or str(open_storage(first, request.remote)) in known
+    return (
+        not names_a_store(first, request.remote)
+        or str(open_storage(first, request.remote)) in known
+    )
 
 
 def _metadata_faults(store: ZarrSource, has_source: bool) -> Iterator[Fault]:

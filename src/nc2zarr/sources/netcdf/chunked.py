@@ -12,7 +12,7 @@ from nc2zarr.buffers import bytes_of, scratch
 from nc2zarr.model.box import Box, Index, Shape, grid_shape
 from nc2zarr.model.schema import Array, DType
 from nc2zarr.model.sizes import KIB
-from nc2zarr.sources.netcdf.file import InputFile, Range
+from nc2zarr.sources.file import InputFile, Range
 from nc2zarr.sources.netcdf.filters import Filter, decode
 from nc2zarr.sources.netcdf.strided import Strided, c_strides
 from nc2zarr.timing import timed

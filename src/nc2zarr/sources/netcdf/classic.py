@@ -9,9 +9,9 @@ import numpy as np
 from nc2zarr.model.box import Shape, ceil_div
 from nc2zarr.model.schema import Attributes, DType, Variable
 from nc2zarr.model.sizes import KIB, counted, format_size
+from nc2zarr.sources.file import InputFile
 from nc2zarr.sources.netcdf import limits
 from nc2zarr.sources.netcdf.address import Address
-from nc2zarr.sources.netcdf.file import InputFile
 from nc2zarr.sources.netcdf.header import Header, Stored
 from nc2zarr.sources.netcdf.strided import Strided, c_strides
 from nc2zarr.sources.netcdf.text import Names, attribute_text, decode_text, safe_name

@@ -4,7 +4,7 @@ import re
 from typing import Literal
 
 from nc2zarr.errors import BadInputError
-from nc2zarr.sources.netcdf.file import InputFile
+from nc2zarr.sources.file import InputFile
 
 _HDF5 = b"\x89HDF\r\n\x1a\n"
 _CLASSIC = (b"CDF\x01", b"CDF\x02", b"CDF\x05")

@@ -5,7 +5,7 @@ from typing import Protocol
 
 from nc2zarr.model.box import Box, Shape
 from nc2zarr.model.schema import Array
-from nc2zarr.sources.netcdf.file import InputFile
+from nc2zarr.sources.file import InputFile
 
 
 class Layout(Protocol):

@@ -15,9 +15,9 @@ from nc2zarr.errors import BadInputError, Nc2zarrError
 from nc2zarr.model.box import Box, Key, Shape, slab
 from nc2zarr.model.schema import Array, DType, item_bytes
 from nc2zarr.model.sizes import MIB
+from nc2zarr.sources.file import InputFile
 from nc2zarr.sources.netcdf import isolation
 from nc2zarr.sources.netcdf.address import Address, Library
-from nc2zarr.sources.netcdf.file import InputFile
 from nc2zarr.sources.netcdf.strided import Strided
 from nc2zarr.sources.netcdf.text import decode_text
 from nc2zarr.timing import timed

@@ -14,9 +14,9 @@ from nc2zarr.model.schema import Variable
 from nc2zarr.model.sizes import KIB, MIB, counted
 from nc2zarr.options.running import Remote
 from nc2zarr.sources.base import Source
+from nc2zarr.sources.file import InputFile
 from nc2zarr.sources.netcdf import isolation
 from nc2zarr.sources.netcdf.classic import read_classic_header
-from nc2zarr.sources.netcdf.file import InputFile
 from nc2zarr.sources.netcdf.header import Header, Stored
 from nc2zarr.sources.netcdf.identify import identify
 from nc2zarr.sources.netcdf.layout import Held

@@ -8,8 +8,8 @@ import numpy as np
 
 from nc2zarr.model.box import Box
 from nc2zarr.model.schema import Array, DType, Schema, SourceFile
+from nc2zarr.sources.file import InputFile
 from nc2zarr.sources.netcdf.chunked import Chunked
-from nc2zarr.sources.netcdf.file import InputFile
 from nc2zarr.sources.netcdf.filters import filter_names
 from nc2zarr.sources.netcdf.header import Header, Stored
 from nc2zarr.sources.netcdf.layout import Layout, Padded

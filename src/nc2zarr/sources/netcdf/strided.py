@@ -11,7 +11,7 @@ import numpy as np
 from nc2zarr.buffers import bytes_of, scratch
 from nc2zarr.model.box import Box, Shape, key_of
 from nc2zarr.model.schema import Array, DType
-from nc2zarr.sources.netcdf.file import InputFile
+from nc2zarr.sources.file import InputFile
 from nc2zarr.timing import timed
 
 _RANGES_AT_ONCE = 4096

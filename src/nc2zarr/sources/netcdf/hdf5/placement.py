@@ -9,9 +9,9 @@ from h5py import h5, h5d, h5z
 from nc2zarr.model.box import Box, Index, Shape, grid_shape
 from nc2zarr.model.schema import Array
 from nc2zarr.model.sizes import format_size
+from nc2zarr.sources.file import InputFile
 from nc2zarr.sources.netcdf import isolation, limits
 from nc2zarr.sources.netcdf.chunked import ENTRY, Chunked
-from nc2zarr.sources.netcdf.file import InputFile
 from nc2zarr.sources.netcdf.filters import understood
 from nc2zarr.sources.netcdf.hdf5.dataset import Dataset
 from nc2zarr.sources.netcdf.hdf5.values import read_dataset

@@ -10,9 +10,9 @@ from nc2zarr.errors import BadInputError
 from nc2zarr.model.box import Shape
 from nc2zarr.model.schema import Variable
 from nc2zarr.model.sizes import MIB, format_shape, format_size
+from nc2zarr.sources.file import InputFile
 from nc2zarr.sources.netcdf import isolation, limits
 from nc2zarr.sources.netcdf.address import Address, Library
-from nc2zarr.sources.netcdf.file import InputFile
 from nc2zarr.sources.netcdf.hdf5 import placement
 from nc2zarr.sources.netcdf.hdf5.dataset import Dataset
 from nc2zarr.sources.netcdf.hdf5.dimensions import Dimension, Dimensions

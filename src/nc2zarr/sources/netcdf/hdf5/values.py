@@ -12,8 +12,8 @@ from h5py import h5d, h5f, h5p, h5s, h5t
 
 from nc2zarr.model.box import Box
 from nc2zarr.model.schema import Array, DType, item_bytes
+from nc2zarr.sources.file import BlockReader, InputFile
 from nc2zarr.sources.netcdf import isolation
-from nc2zarr.sources.netcdf.file import BlockReader, InputFile
 
 
 def open_hdf5(file: InputFile) -> Any:

@@ -26,7 +26,7 @@ from nc2zarr.store.manifest import FOLDER
 from nc2zarr.store.metadata import array_node, group_node
 from nc2zarr.store.snapshot import Snapshot
 from nc2zarr.store.staleness import disagreements
-from nc2zarr.workflows.change import Change
+from nc2zarr.workflows.pipeline.change import Change
 from nc2zarr.workflows.planning import draft_plan, obstacle, scratch_folder
 
 # Weather fields seldom shrink to less than this share with the default codec.

@@ -4,7 +4,6 @@ import math
 from collections.abc import Collection, Sequence
 from dataclasses import replace
 
-from nc2zarr.derived.catalog import Catalog
 from nc2zarr.derived.cost import Costs, cheapest, compute_seconds, estimate
 from nc2zarr.derived.formulas import (
     MAX_FORMULAS,
@@ -15,6 +14,7 @@ from nc2zarr.derived.formulas import (
     is_valid_name,
 )
 from nc2zarr.derived.program import Program
+from nc2zarr.derived.scope import Scope
 from nc2zarr.errors import RefusedError
 from nc2zarr.model.box import grid_shape
 from nc2zarr.model.events import Listener, Notice
@@ -59,12 +59,12 @@ def _name_problem(name: str, schema: Schema) -> str | None:
     return None if group in schema.groups else f"there is no group '{group}'"
 
 
-def left_out(catalog: Catalog, reading: Reading) -> frozenset[str]:
+def left_out(scope: Scope, reading: Reading) -> frozenset[str]:
     """Name the inputs that were read only for the formulas, and are not to be written."""
     if not (reading.variables or reading.drop_variables):
         return frozenset()
-    schema = catalog.source.schema
-    inputs = {used for name in catalog.computed for used in catalog.program(name).input_names}
+    schema = scope.source.schema
+    inputs = {used for name in scope.computed for used in scope.program(name).input_names}
 
     def named(words: Sequence[str]) -> set[str]:
         spellings = (new for word in words for new in (word, reading.rename.get(word, word)))
@@ -77,16 +77,16 @@ def left_out(catalog: Catalog, reading: Reading) -> frozenset[str]:
 
 
 def costs_of(
-    catalog: Catalog, names: Sequence[str], hidden: Collection[str], request: Request, place: str
+    scope: Scope, names: Sequence[str], hidden: Collection[str], request: Request, place: str
 ) -> list[Costs]:
     wishes, found = request.derivation, []
-    variables = {name: catalog.variable(name) for name in catalog.names if name not in hidden}
-    plan = draft_plan(Schema(variables, catalog.source.schema.groups), request, place)
+    variables = {name: scope.variable(name) for name in scope.names if name not in hidden}
+    plan = draft_plan(Schema(variables, scope.source.schema.groups), request, place)
     bandwidth = FILE_SYSTEMS[plan.fs].throughput
     for name in names:
-        program = catalog.program(name)
+        program = scope.program(name)
         chunks = math.prod(grid_shape(variables[name].shape, plan.variables[name].final.chunks))
-        if (basis := catalog.basis(name)) not in _TIMINGS:
+        if (basis := scope.basis(name)) not in _TIMINGS:
             _TIMINGS[basis] = compute_seconds(program)
         costs = estimate(
             program, _TIMINGS[basis], bandwidth, chunks, wishes.expected_reads, wishes.selectivity
@@ -94,7 +94,7 @@ def costs_of(
         if not set(hidden).isdisjoint(program.input_names):
             costs = {"store": costs["store"]}
         strategy = cheapest(costs) if wishes.derive_strategy == "auto" else wishes.derive_strategy
-        found.append(Costs(name, catalog.formulas[name].text, strategy, costs))
+        found.append(Costs(name, scope.formulas[name].text, strategy, costs))
     return found
 
 
@@ -120,33 +120,33 @@ def _warn_of_outer_product(name: str, program: Program, listen: Listener) -> Non
 
 
 def with_strategies(
-    catalog: Catalog,
+    scope: Scope,
     names: Sequence[str],
     hidden: Collection[str],
     request: Request,
     destination: str,
     listen: Listener,
 ) -> dict[str, Formula]:
-    """Return the catalog's formulas, with a strategy for each of the named ones."""
+    """Return the scope's formulas, with a strategy for each of the named ones."""
     wanted = request.derivation.derive_strategy
     chosen = dict.fromkeys(names, wanted)
     if wanted == "auto":
         settled = _settled(request, destination)
         chosen |= {name: settled[name].strategy for name in names if name in settled}
         open_names = [name for name in names if name not in settled]
-        for costs in costs_of(catalog, open_names, hidden, request, destination):
+        for costs in costs_of(scope, open_names, hidden, request, destination):
             chosen[costs.name] = costs.strategy
             totals = (
                 f"{s} {format_duration(c.total_seconds)}" for s, c in costs.strategies.items()
             )
             listen(Notice(f"'{costs.name}' is kept as {costs.strategy} ({', '.join(totals)})."))
     for name, strategy in chosen.items():
-        _warn_of_outer_product(name, catalog.program(name), listen)
-        lost = sorted(set(hidden).intersection(catalog.program(name).input_names))
+        _warn_of_outer_product(name, scope.program(name), listen)
+        lost = sorted(set(hidden).intersection(scope.program(name).input_names))
         if lost and strategy != "store":
             raise RefusedError(
                 f"With --derive-strategy {strategy}, '{name}' is computed when it is read, so the "
                 f"store needs {', '.join(lost)}. Keep them, or use --derive-strategy store."
             )
-    formulas = catalog.formulas.items()
+    formulas = scope.formulas.items()
     return {name: replace(f, strategy=chosen.get(name, f.strategy)) for name, f in formulas}

@@ -17,7 +17,7 @@ from nc2zarr.store.journal import Journal
 from nc2zarr.store.lease import Lease
 from nc2zarr.store.metadata import array_node
 from nc2zarr.store.spec import parse_spec
-from nc2zarr.workflows.report import Report
+from nc2zarr.workflows.pipeline.report import Report
 
 # A region, by the name of its variable or stage.
 Key = tuple[str, Box]

@@ -39,7 +39,7 @@ def axes_of(view: StoreView, program: Program) -> list[Axis]:
     axes = []
     for dim, size in zip(program.dims, program.shape, strict=True):
         owner = next(source for source in program.inputs.values() if dim in source.dims)
-        found = view.catalog.geometry(owner.name.rpartition("/")[0]).coordinate(dim)
+        found = view.scope.geometry(owner.name.rpartition("/")[0]).coordinate(dim)
         fits = found and found.shape == (size,) and found.dtype.kind in "iufOUS"
         axes.append(Axis(dim, found if fits else None, view))
     return axes

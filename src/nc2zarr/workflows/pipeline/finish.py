@@ -25,11 +25,11 @@ from nc2zarr.store.commit import (
 from nc2zarr.store.manifest import Manifest
 from nc2zarr.store.many import each
 from nc2zarr.store.snapshot import Snapshot, find_snapshot
-from nc2zarr.workflows.checking import Pair, Sample, check_receipts, compare_all
-from nc2zarr.workflows.manifesting import manifest_of, restamp
-from nc2zarr.workflows.runner import Runner, Tally
-from nc2zarr.workflows.stages import remove_stages
-from nc2zarr.workflows.work import Work
+from nc2zarr.workflows.pipeline.checking import Pair, Sample, check_receipts, compare_all
+from nc2zarr.workflows.pipeline.manifesting import manifest_of, restamp
+from nc2zarr.workflows.pipeline.runner import Runner, Tally
+from nc2zarr.workflows.pipeline.stages import remove_stages
+from nc2zarr.workflows.pipeline.work import Work
 
 
 def verify_written(work: Work, runner: Runner) -> None:

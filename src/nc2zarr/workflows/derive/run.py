@@ -10,11 +10,11 @@ from nc2zarr.options.derivation import definitions
 from nc2zarr.options.updating import DeriveRequest
 from nc2zarr.sources.zarr import ZarrSource
 from nc2zarr.storage.base import Storage
-from nc2zarr.workflows.change import Change
-from nc2zarr.workflows.derive import built_on, recomputed
-from nc2zarr.workflows.derive_change import for_update
-from nc2zarr.workflows.pipeline import write_store
-from nc2zarr.workflows.report import Report
+from nc2zarr.workflows.derive.change import for_update
+from nc2zarr.workflows.derive.hooks import built_on, recomputed
+from nc2zarr.workflows.pipeline.change import Change
+from nc2zarr.workflows.pipeline.report import Report
+from nc2zarr.workflows.pipeline.run import write_store
 
 
 def derive(

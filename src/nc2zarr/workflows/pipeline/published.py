@@ -15,11 +15,11 @@ from nc2zarr.planners.axes import label_names
 from nc2zarr.sources.zarr import ZarrReader
 from nc2zarr.store.commit import publish
 from nc2zarr.store.job import write_job
-from nc2zarr.workflows.checking import check_receipts
-from nc2zarr.workflows.fill import fill
-from nc2zarr.workflows.pipeline import running
-from nc2zarr.workflows.runner import Runner
-from nc2zarr.workflows.work import Work
+from nc2zarr.workflows.pipeline.checking import check_receipts
+from nc2zarr.workflows.pipeline.regions import copy_regions
+from nc2zarr.workflows.pipeline.run import running
+from nc2zarr.workflows.pipeline.runner import Runner
+from nc2zarr.workflows.pipeline.work import Work
 
 
 @dataclasses.dataclass(frozen=True)
@@ -52,7 +52,7 @@ def publish_template(work: Work) -> dict[str, SafeRegions]:
     work.job = dataclasses.replace(work.job, published=True)
     write_job(work.storage, work.job)
     with running(work, ThreadExecutor(1)) as runner:
-        fill(work, runner, [key for key in work.regions if key[0] in fixed])
+        copy_regions(work, runner, [key for key in work.regions if key[0] in fixed])
     publish(work.storage, work.job.catalog.rounds(work.job.catalog.nodes))
     planned = work.job.plan.variables
     return {name: SafeRegions.of(planned[name]) for name in planned if name not in fixed}

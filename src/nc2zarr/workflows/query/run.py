@@ -24,10 +24,10 @@ from nc2zarr.options.querying import QueryRequest
 from nc2zarr.sources.base import load
 from nc2zarr.sources.zarr import ZarrSource
 from nc2zarr.storage.open import open_storage
-from nc2zarr.workflows.query_axes import Axis, axes_of
-from nc2zarr.workflows.query_points import open_points
-from nc2zarr.workflows.query_result import QueryResult, Tally
-from nc2zarr.workflows.query_search import Search
+from nc2zarr.workflows.query.axes import Axis, axes_of
+from nc2zarr.workflows.query.points import open_points
+from nc2zarr.workflows.query.result import QueryResult, Tally
+from nc2zarr.workflows.query.search import Search
 
 
 def query(
@@ -40,9 +40,9 @@ def query(
     began, wishes = time.perf_counter(), request.querying
     expression = parse(condition)
     view = StoreView(ZarrSource(open_storage(store, request.remote)))
-    program = view.catalog.condition(expression)
+    program = view.scope.condition(expression)
     axes = axes_of(view, program)
-    mentioned = view.catalog.mentioned(expression)
+    mentioned = view.scope.mentioned(expression)
     columns = _columns(view, program, axes, mentioned if wishes.output else (), wishes.variables)
     if wishes.output:
         columns = _with_places(view, program, axes, columns)
@@ -71,14 +71,14 @@ def _columns(
     mentioned: Sequence[str],
     asked: Sequence[str],
 ) -> list[Column]:
-    catalog, columns = view.catalog, {}
+    scope, columns = view.scope, {}
     labels = {axis.coordinate.name for axis in axes if axis.coordinate}
     for word in (*mentioned, *asked):
-        if (name := resolve(word, "", catalog.names)) is None:
-            hint = did_you_mean(word, catalog.names)
+        if (name := resolve(word, "", scope.names)) is None:
+            hint = did_you_mean(word, scope.names)
             raise RefusedError(f"--variables: there is no variable '{word}'. {hint}")
         column = Column(
-            catalog.variable(name), catalog.program(name) if name in catalog.computed else None
+            scope.variable(name), scope.program(name) if name in scope.computed else None
         )
         if _has_one_value_a_point(column, program):
             columns[name] = column
@@ -134,7 +134,7 @@ def _statistics(
     """
     found, lacking, store = {}, [], view.store.storage
     for name in (name for name in mentioned if name in program.named):
-        variable, formula = view.catalog.variable(name), view.catalog.formulas.get(name)
+        variable, formula = view.scope.variable(name), view.scope.formulas.get(name)
         if variable.is_coordinate and len(program.dims) > 1 and variable.dtype.kind in "iuf":
             values = Packing.of(variable).physical(load(view, name))
             found[name] = Statistics.of_values(variable.dims, values)

@@ -17,8 +17,9 @@ from nc2zarr.storage.repository import library
 from nc2zarr.store.commit import COMMIT, complete_commit, has_commit
 from nc2zarr.store.job import Job, write_job
 from nc2zarr.store.lease import Lease, LeaseLostError, leasing
-from nc2zarr.workflows.change import Change
-from nc2zarr.workflows.output import (
+from nc2zarr.workflows.pipeline.change import Change
+from nc2zarr.workflows.pipeline.drafting import check_destination, draft_job, plan_change
+from nc2zarr.workflows.pipeline.output import (
     Found,
     Listing,
     check_apart,
@@ -27,10 +28,14 @@ from nc2zarr.workflows.output import (
     refuse_to_complete,
     survey,
 )
-from nc2zarr.workflows.report import Report, timing_step
-from nc2zarr.workflows.resuming import dropped_sources, job_mismatch, short_object, store_mismatch
-from nc2zarr.workflows.template import check_destination, draft_job, plan_change
-from nc2zarr.workflows.work import Work
+from nc2zarr.workflows.pipeline.report import Report, timing_step
+from nc2zarr.workflows.pipeline.resuming import (
+    dropped_sources,
+    job_mismatch,
+    short_object,
+    store_mismatch,
+)
+from nc2zarr.workflows.pipeline.work import Work
 
 # Says what to write, given the output and, for an update, the store there. None means nothing.
 Prepare = Callable[[Storage, ZarrSource | None], Change | None]

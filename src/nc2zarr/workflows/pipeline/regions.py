@@ -21,10 +21,10 @@ from nc2zarr.sources.zarr import ZarrReader
 from nc2zarr.storage.base import Storage
 from nc2zarr.store.array import StoredArray
 from nc2zarr.store.lease import PARTING_SECONDS, LeaseLostError
-from nc2zarr.workflows.checking import check_receipts
-from nc2zarr.workflows.runner import Runner, Tally, spans_network
-from nc2zarr.workflows.stages import stage_array, stage_name
-from nc2zarr.workflows.work import Key, Work
+from nc2zarr.workflows.pipeline.checking import check_receipts
+from nc2zarr.workflows.pipeline.runner import Runner, Tally, spans_network
+from nc2zarr.workflows.pipeline.stages import stage_array, stage_name
+from nc2zarr.workflows.pipeline.work import Key, Work
 
 
 class _Copy(NamedTuple):
@@ -82,7 +82,9 @@ def _adopt(
     )
 
 
-def fill(work: Work, runner: Runner, regions: Iterable[Key], target: Storage | None = None) -> None:
+def copy_regions(
+    work: Work, runner: Runner, regions: Iterable[Key], target: Storage | None = None
+) -> None:
     """Write these regions of the store. `target` stands in for its storage, to stage on a node."""
     left: dict[str, list[Box]] = {}
     for name, region in regions:

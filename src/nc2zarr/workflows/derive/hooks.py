@@ -12,7 +12,7 @@ from nc2zarr.model.events import Listener
 from nc2zarr.options.reading import Reading
 from nc2zarr.options.request import Request
 from nc2zarr.sources.base import Source
-from nc2zarr.workflows.change import Change
+from nc2zarr.workflows.pipeline.change import Change
 
 if TYPE_CHECKING:
     from nc2zarr.derived.cost import Costs
@@ -66,7 +66,7 @@ def before_append(new: Source, store: "ZarrSource", request: Request) -> Source:
     """Add to new data the derived arrays whose inputs the store does not keep."""
     if not formulas_of(store):
         return new
-    from nc2zarr.workflows.derive_carry import with_orphans
+    from nc2zarr.workflows.derive.carry import with_orphans
 
     return with_orphans(new, store, recomputed(store))
 
@@ -82,7 +82,7 @@ def with_derived(
     """Add the --derive variables, and carry on those of the store that is copied or extended."""
     if not (request.derivation.derive or formulas_of(store)):
         return change
-    from nc2zarr.workflows.derive_change import for_new_store, for_update
+    from nc2zarr.workflows.derive.change import for_new_store, for_update
 
     if store and change.windows is not None:
         return for_update(change, store, recomputed(store), request, destination, listen)
@@ -93,7 +93,7 @@ def expected(source: Source, store: "ZarrSource") -> Source:
     """Return what a store should hold: its source and derived arrays, less inputs that it omits."""
     if not formulas_of(store):
         return source
-    from nc2zarr.workflows.derive_carry import with_stored_formulas
+    from nc2zarr.workflows.derive.carry import with_stored_formulas
 
     return with_stored_formulas(source, store)
 
@@ -102,9 +102,9 @@ def strategy_costs(source: Source, request: Request, destination: str) -> list["
     """Return what each strategy would cost for each --derive variable."""
     if not request.derivation.derive:
         return []
-    from nc2zarr.derived.catalog import Catalog
-    from nc2zarr.workflows.derive_choice import costs_of, left_out, new_formulas
+    from nc2zarr.derived.scope import Scope
+    from nc2zarr.workflows.derive.choice import costs_of, left_out, new_formulas
 
-    catalog = Catalog(source, new_formulas(source.schema, {}, request))
-    hidden = left_out(catalog, request.reading)
-    return costs_of(catalog, list(catalog.formulas), hidden, request, destination)
+    scope = Scope(source, new_formulas(source.schema, {}, request))
+    hidden = left_out(scope, request.reading)
+    return costs_of(scope, list(scope.formulas), hidden, request, destination)

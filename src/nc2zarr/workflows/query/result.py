@@ -9,10 +9,9 @@ import numpy as np
 
 from nc2zarr.derived.scan import Column, Scanned
 from nc2zarr.derived.stored import StoreView
-from nc2zarr.derived.windows import hull
-from nc2zarr.model.box import Box
+from nc2zarr.model.box import Box, hull
 from nc2zarr.model.schema import Array
-from nc2zarr.workflows.query_axes import Axis
+from nc2zarr.workflows.query.axes import Axis
 
 
 @dataclass(frozen=True)

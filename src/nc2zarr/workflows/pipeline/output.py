@@ -18,7 +18,7 @@ from nc2zarr.store.lease import LEASES
 from nc2zarr.store.manifest import FOLDER
 from nc2zarr.store.many import each
 from nc2zarr.store.snapshot import find_snapshot
-from nc2zarr.workflows.stages import remove_stages
+from nc2zarr.workflows.pipeline.stages import remove_stages
 
 # What desktops leave in any folder that they show.
 _LITTER = (".DS_Store", "Thumbs.db", "desktop.ini", ".ipynb_checkpoints")

@@ -11,13 +11,13 @@ from nc2zarr.model.events import Listener
 from nc2zarr.model.schema import item_bytes
 from nc2zarr.options.request import Request
 from nc2zarr.storage.open import open_storage
-from nc2zarr.workflows.begin import Order, Prepare, begin
-from nc2zarr.workflows.fill import fill, inherit
-from nc2zarr.workflows.finish import commit_work, verify_written
-from nc2zarr.workflows.report import Report, timing_step
-from nc2zarr.workflows.runner import Runner, spans_network
-from nc2zarr.workflows.staging import check_reach, choose_staging
-from nc2zarr.workflows.work import Key, Work
+from nc2zarr.workflows.pipeline.begin import Order, Prepare, begin
+from nc2zarr.workflows.pipeline.finish import commit_work, verify_written
+from nc2zarr.workflows.pipeline.flash import check_reach, choose_staging
+from nc2zarr.workflows.pipeline.regions import copy_regions, inherit
+from nc2zarr.workflows.pipeline.report import Report, timing_step
+from nc2zarr.workflows.pipeline.runner import Runner, spans_network
+from nc2zarr.workflows.pipeline.work import Key, Work
 
 
 def write_store(
@@ -80,7 +80,7 @@ def write_regions(work: Work, runner: Runner, regions: Sequence[Key]) -> None:
     target = choose_staging(work.job.target(work.storage), work.request, work.listen)
     with timing_step(work.report, "write"):
         inherit(work, runner, regions)
-        fill(work, runner, regions, target)
+        copy_regions(work, runner, regions, target)
     work.report.phases = dict(runner.seconds)
     count_written(work, regions)
 

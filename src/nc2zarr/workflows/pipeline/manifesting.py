@@ -10,7 +10,7 @@ from nc2zarr.store.freshness import find_entries, set_stamps
 from nc2zarr.store.manifest import Manifest, homes, meaning_of
 from nc2zarr.store.metadata import variable_of
 from nc2zarr.store.segments import Table
-from nc2zarr.workflows.work import Key, Work
+from nc2zarr.workflows.pipeline.work import Key, Work
 
 
 def _by_variable(work: Work, regions: Iterable[Key]) -> Mapping[str, list[Receipt]]:

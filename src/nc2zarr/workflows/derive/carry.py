@@ -5,8 +5,8 @@ from contextlib import suppress
 
 import numpy as np
 
-from nc2zarr.derived.catalog import Catalog
 from nc2zarr.derived.formulas import Formula, formulas_of
+from nc2zarr.derived.scope import Scope
 from nc2zarr.derived.source import DerivedSource
 from nc2zarr.derived.stencil import Stencil
 from nc2zarr.errors import RefusedError
@@ -53,52 +53,50 @@ def _renamed(formula: Formula, names: Mapping[str, str]) -> Formula:
 
 def _basis(source: Source, formulas: Mapping[str, Formula], name: str) -> str | None:
     try:
-        return Catalog(without(source, [name]), formulas).basis(name)
+        return Scope(without(source, [name]), formulas).basis(name)
     except RefusedError:
         return None
 
 
 def with_stored_formulas(source: Source, store: ZarrSource) -> Source:
     """Add to a source those of the store's derived arrays that can be computed from it."""
-    catalog = Catalog(source, formulas_of(store))
-    hidden = set(catalog.computed)
-    for name in store.arrays.keys() & catalog.computed:
+    scope = Scope(source, formulas_of(store))
+    hidden = set(scope.computed)
+    for name in store.arrays.keys() & scope.computed:
         with suppress(RefusedError):
-            hidden |= set(catalog.program(name).input_names) - store.arrays.keys()
+            hidden |= set(scope.program(name).input_names) - store.arrays.keys()
             hidden.remove(name)
-    return DerivedSource(catalog, frozenset(hidden))
+    return DerivedSource(scope, frozenset(hidden))
 
 
 def with_orphans(new: Source, store: ZarrSource, recomputed: Collection[str]) -> Source:
     """Compute on new data the arrays whose inputs the store lacks, and hide those inputs."""
-    catalog = Catalog(new, formulas_of(store))
-    orphans = [name for name in catalog.computed if name in store.arrays and name not in recomputed]
+    scope = Scope(new, formulas_of(store))
+    orphans = [name for name in scope.computed if name in store.arrays and name not in recomputed]
     if not orphans:
         return new
-    hidden = set(catalog.computed) - set(orphans)
+    hidden = set(scope.computed) - set(orphans)
     for name in orphans:
-        program = catalog.program(name)
+        program = scope.program(name)
         hidden |= set(program.input_names) - store.arrays.keys()
         for stencil in program.stencils:
-            if not _spans_the_same(stencil, catalog, store, name):
+            if not _spans_the_same(stencil, scope, store, name):
                 raise RefusedError(
                     f"Can't append to '{name}': its derivative along '{stencil.dim}' needs inputs "
                     f"that {store.storage} does not keep. Convert all the files again."
                 )
-    return DerivedSource(catalog, frozenset(hidden))
+    return DerivedSource(scope, frozenset(hidden))
 
 
-def _spans_the_same(stencil: Stencil, new: Catalog, store: ZarrSource, name: str) -> bool:
+def _spans_the_same(stencil: Stencil, new: Scope, store: ZarrSource, name: str) -> bool:
     """Whether the new data and the store have one and the same axis, in either direction."""
     stored = store.schema.variables[name]
     if dict(zip(stored.dims, stored.shape, strict=True)).get(stencil.dim) != stencil.size:
         return False
     places = []
-    for catalog in (new, Catalog(store, {})):
-        coordinate = catalog.geometry(stored.group).coordinate(stencil.dim)
+    for scope in (new, Scope(store, {})):
+        coordinate = scope.geometry(stored.group).coordinate(stencil.dim)
         if coordinate is None or counts_time(coordinate.attrs):
             return coordinate is None and stencil.dim.lower() != "time"
-        places.append(
-            np.sort(Packing.of(coordinate).physical(load(catalog.source, coordinate.name)))
-        )
+        places.append(np.sort(Packing.of(coordinate).physical(load(scope.source, coordinate.name))))
     return bool(np.allclose(places[0], places[1], rtol=0, atol=0.01 * np.diff(places[0]).min()))

@@ -17,7 +17,7 @@ from nc2zarr.model.sizes import MIB, counted
 from nc2zarr.pulse import pulse
 from nc2zarr.sources.base import Reader
 from nc2zarr.sources.zarr import ZarrSource
-from nc2zarr.workflows.runner import Runner
+from nc2zarr.workflows.pipeline.runner import Runner
 
 _TASK_BYTES = 16 * MIB
 # A task holds its results, a piece of each input, and their chunks as they are decoded.
@@ -66,13 +66,13 @@ def _agrees(values: Array, record: np.void) -> bool:
 def check_statistics(store: ZarrSource, runner: Runner) -> Findings:
     """Check the records that a query would trust, and warn of the others."""
     view, findings = StoreView(store), Findings()
-    for name in view.catalog.computed:
-        if view.catalog.formulas[name].strategy != "stats":
+    for name in view.scope.computed:
+        if view.scope.formulas[name].strategy != "stats":
             continue
         if not view.has_statistics(name):
             _warn(runner, store, f"'{name}'")
             continue
-        trusted, variable = view.trusted(name), view.catalog.variable(name)
+        trusted, variable = view.trusted(name), view.scope.variable(name)
         if stale := int(np.count_nonzero(~trusted)):
             _warn(runner, store, f"{counted(stale, 'chunk')} of '{name}'")
         if trusted.any():
@@ -89,7 +89,7 @@ def _warn(runner: Runner, store: ZarrSource, subject: str) -> None:
 
 
 def _tasks(view: StoreView, name: str) -> Iterator[_CheckRanges]:
-    source, variable = DerivedSource(view.catalog), view.catalog.variable(name)
+    source, variable = DerivedSource(view.scope), view.scope.variable(name)
     chunks, records = view.chunks(name), view.records(name)
     assert records is not None
     for box in variable.box.pieces(slab(variable.shape, chunks, _TASK_BYTES // variable.itemsize)):

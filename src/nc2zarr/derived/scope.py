@@ -18,7 +18,7 @@ from nc2zarr.model.schema import Variable
 from nc2zarr.sources.base import Source
 
 
-class Catalog:
+class Scope:
     """A name that the source has is read, even if it has a formula. The others are computed."""
 
     def __init__(self, source: Source, formulas: Formulas) -> None:

@@ -13,7 +13,7 @@ from nc2zarr.derived.scan import Column, Hits
 from nc2zarr.errors import Nc2zarrError, RefusedError
 from nc2zarr.model.schema import Array, DType, Variable
 from nc2zarr.options.querying import Querying
-from nc2zarr.workflows.query_axes import Axis, readable
+from nc2zarr.workflows.query.axes import Axis, readable
 
 _POINTS_AT_ONCE = 1 << 16
 # Attributes that still hold for a list of decoded points.

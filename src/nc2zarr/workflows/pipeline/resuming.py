@@ -15,9 +15,9 @@ from nc2zarr.sources.zarr import ZarrSource
 from nc2zarr.store.catalog import Json
 from nc2zarr.store.freshness import present_records
 from nc2zarr.store.job import Job
-from nc2zarr.workflows.change import Change
+from nc2zarr.workflows.pipeline.change import Change
+from nc2zarr.workflows.pipeline.drafting import digest_of
 from nc2zarr.workflows.planning import conflicts
-from nc2zarr.workflows.template import digest_of
 
 
 def job_mismatch(

@@ -4,12 +4,12 @@ from collections.abc import Collection, Mapping
 from dataclasses import replace
 from functools import partial
 
-from nc2zarr.derived.catalog import Catalog
 from nc2zarr.derived.formulas import SECTION, Formulas, to_section
 from nc2zarr.derived.program import Program
+from nc2zarr.derived.scope import Scope
 from nc2zarr.derived.source import DerivedSource
 from nc2zarr.derived.stored import StoreView
-from nc2zarr.derived.windows import affected, continues, hull, patched
+from nc2zarr.derived.windows import affected, continues, extent, patched
 from nc2zarr.errors import RefusedError
 from nc2zarr.model.box import Box
 from nc2zarr.model.events import Listener, Notice
@@ -18,9 +18,9 @@ from nc2zarr.options.request import Request
 from nc2zarr.sources.base import Source
 from nc2zarr.sources.edits.edited import Entry, opener, replacing
 from nc2zarr.sources.zarr import ZarrSource
-from nc2zarr.workflows.change import Change
-from nc2zarr.workflows.derive_carry import carried, without
-from nc2zarr.workflows.derive_choice import left_out, new_formulas, with_strategies
+from nc2zarr.workflows.derive.carry import carried, without
+from nc2zarr.workflows.derive.choice import left_out, new_formulas, with_strategies
+from nc2zarr.workflows.pipeline.change import Change
 
 
 def for_new_store(
@@ -28,10 +28,10 @@ def for_new_store(
 ) -> Change:
     old = carried(copied, change.source, request.reading, listen) if copied else {}
     new = new_formulas(change.source.schema, old, request)
-    catalog = Catalog(change.source, old | new)
-    hidden = left_out(catalog, request.reading)
-    formulas = with_strategies(catalog, list(new), hidden, request, destination, listen)
-    return _including(change, Catalog(change.source, formulas), hidden)
+    scope = Scope(change.source, old | new)
+    hidden = left_out(scope, request.reading)
+    formulas = with_strategies(scope, list(new), hidden, request, destination, listen)
+    return _including(change, Scope(change.source, formulas), hidden)
 
 
 def for_update(
@@ -46,22 +46,22 @@ def for_update(
 ) -> Change:
     """The `recomputed` arrays follow their inputs. Formulas named `again` start afresh."""
     before = StoreView(store)
-    old, base = before.catalog.formulas, without(change.source, recomputed)
+    old, base = before.scope.formulas, without(change.source, recomputed)
     new = new_formulas(store.schema, old, request)
     fresh = [*new, *again]
-    catalog = Catalog(base, {**old, **new})
+    scope = Scope(base, {**old, **new})
     undecided = [name for name in fresh if name not in store.arrays]
-    formulas = with_strategies(catalog, undecided, (), request, destination, listen)
-    broken = _broken(catalog, [name for name in old if name not in fresh], listen)
-    catalog = Catalog(base, formulas)
-    computed = [name for name in catalog.computed if name not in broken]
+    formulas = with_strategies(scope, undecided, (), request, destination, listen)
+    broken = _broken(scope, [name for name in old if name not in fresh], listen)
+    scope = Scope(base, formulas)
+    computed = [name for name in scope.computed if name not in broken]
 
     windows = {n: box for n, box in (change.windows or {}).items() if n not in recomputed}
-    inlined = Catalog(without(store, recomputed), old)
+    inlined = Scope(without(store, recomputed), old)
     for name in (name for name in computed if formulas[name].strategy == "store"):
-        _follow(windows, name, catalog, None if name in fresh else _program(inlined, name), windows)
+        _follow(windows, name, scope, None if name in fresh else _program(inlined, name), windows)
 
-    after = Catalog(_arrays_after(catalog, store, windows), formulas)
+    after = Scope(_arrays_after(scope, store, windows), formulas)
     indexed = [name for name in computed if formulas[name].strategy == "stats"]
     # Statistics can be trusted only while their inputs' records are.
     inputs = {used for name in indexed if name in fresh for used in after.program(name).input_names}
@@ -71,10 +71,10 @@ def for_update(
     rewritten = {name: _whole_objects(box, name, store) for name, box in windows.items()}
     for name in indexed:
         stands = name not in fresh and before.has_statistics(name)
-        _follow(windows, name, after, before.catalog.program(name) if stands else None, rewritten)
+        _follow(windows, name, after, before.scope.program(name) if stands else None, rewritten)
 
     extended = _including(change, after, broken)
-    likes = _likes(catalog, undecided) if request.layout == Layout() else {}
+    likes = _likes(scope, undecided) if request.layout == Layout() else {}
     return replace(
         extended,
         windows=windows,
@@ -83,13 +83,13 @@ def for_update(
     )
 
 
-def _arrays_after(catalog: Catalog, store: ZarrSource, windows: Mapping[str, Box]) -> Source:
+def _arrays_after(scope: Scope, store: ZarrSource, windows: Mapping[str, Box]) -> Source:
     """Return what the store will hold. A derived array is computed only inside its window.
 
     Elsewhere it is read, as a query will read it, even if another tool has edited it.
     """
-    stored = [name for name in catalog.computed if catalog.formulas[name].strategy == "store"]
-    source = DerivedSource(catalog, frozenset(catalog.computed) - set(stored))
+    stored = [name for name in scope.computed if scope.formulas[name].strategy == "store"]
+    source = DerivedSource(scope, frozenset(scope.computed) - set(stored))
     patches: dict[str, Entry] = {}
     for name in store.arrays.keys() & stored:
         variable = source.schema.variables[name]
@@ -100,17 +100,17 @@ def _arrays_after(catalog: Catalog, store: ZarrSource, windows: Mapping[str, Box
     return replacing(source, patches)
 
 
-def _as_read(source: Source, formulas: Formulas) -> Catalog:
-    """Return the catalog that a reader of the finished store will have."""
-    return Catalog(
+def _as_read(source: Source, formulas: Formulas) -> Scope:
+    """Return the scope that a reader of the finished store will have."""
+    return Scope(
         without(source, [n for n, f in formulas.items() if f.strategy != "store"]), formulas
     )
 
 
-def _including(change: Change, catalog: Catalog, hidden: Collection[str]) -> Change:
-    formulas = dict(catalog.formulas)
+def _including(change: Change, scope: Scope, hidden: Collection[str]) -> Change:
+    formulas = dict(scope.formulas)
     bare = {name for name, formula in formulas.items() if formula.strategy == "expression"}
-    source = DerivedSource(catalog, frozenset({*hidden, *bare}))
+    source = DerivedSource(scope, frozenset({*hidden, *bare}))
     indexed = {n for n, f in formulas.items() if f.strategy == "stats" and n not in hidden}
     as_read = _as_read(source, formulas)
     formulas = {
@@ -121,21 +121,21 @@ def _including(change: Change, catalog: Catalog, hidden: Collection[str]) -> Cha
     return replace(change, source=source, unstored=change.unstored | indexed, extras=extras)
 
 
-def _program(catalog: Catalog, name: str) -> Program | None:
+def _program(scope: Scope, name: str) -> Program | None:
     try:
-        return catalog.program(name)
+        return scope.program(name)
     except RefusedError:
         return None
 
 
-def _broken(catalog: Catalog, names: Collection[str], listen: Listener) -> set[str]:
+def _broken(scope: Scope, names: Collection[str], listen: Listener) -> set[str]:
     """Name the formulas that no longer compute. One with an array to keep up stops the change."""
     broken = set()
-    for name in set(names).intersection(catalog.computed):
+    for name in set(names).intersection(scope.computed):
         try:
-            catalog.program(name)
+            scope.program(name)
         except RefusedError as error:
-            if catalog.formulas[name].strategy == "store":
+            if scope.formulas[name].strategy == "store":
                 raise
             listen(Notice(str(error), warning=True))
             broken.add(name)
@@ -145,15 +145,15 @@ def _broken(catalog: Catalog, names: Collection[str], listen: Listener) -> set[s
 def _follow(
     windows: dict[str, Box],
     name: str,
-    catalog: Catalog,
+    scope: Scope,
     earlier: Program | None,
     changed: Mapping[str, Box],
 ) -> None:
     """Set a derived variable's window: all of it, unless an `earlier` program's results stand."""
-    program, whole = catalog.program(name), catalog.variable(name).box
+    program, whole = scope.program(name), scope.variable(name).box
     if earlier is None or not continues(earlier, program):
         windows[name] = whole
-    elif box := hull(filter(None, [affected(program, changed), windows.get(name)])):
+    elif box := extent(filter(None, [affected(program, changed), windows.get(name)])):
         windows[name] = box
 
 
@@ -162,13 +162,13 @@ def _whole_objects(box: Box, name: str, store: ZarrSource) -> Box:
     return box.widened(store.arrays[name].spec.objects) if name in store.arrays else box
 
 
-def _likes(catalog: Catalog, names: Collection[str]) -> dict[str, str]:
+def _likes(scope: Scope, names: Collection[str]) -> dict[str, str]:
     """Give each new variable an input's chunks, unless its wider type would swell them."""
     likes: dict[str, str] = {}
     for name in names:
-        variable = catalog.variable(name)
-        for used in map(catalog.variable, catalog.program(name).input_names):
+        variable = scope.variable(name)
+        for used in map(scope.variable, scope.program(name).input_names):
             fits = used.dims == variable.dims and used.itemsize >= variable.itemsize
-            if fits and catalog.formulas[name].strategy != "expression":
+            if fits and scope.formulas[name].strategy != "expression":
                 likes.setdefault(name, used.name)
     return likes

@@ -19,7 +19,7 @@ from nc2zarr.planners.passes import Copy, plan_pass
 from nc2zarr.planners.wishes import Site
 from nc2zarr.sources.base import Source
 from nc2zarr.store.array import StoredArray
-from nc2zarr.workflows.runner import Runner, Tally
+from nc2zarr.workflows.pipeline.runner import Runner, Tally
 
 _TASK_BYTES = 32 * MIB
 _TASK_CHUNKS = 2000

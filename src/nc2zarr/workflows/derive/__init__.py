@@ -1,0 +1,1 @@
+"""Derived variables: the command, and how conversions and appends carry them."""

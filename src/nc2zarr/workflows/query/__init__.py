@@ -1,0 +1,1 @@
+"""Threshold queries. Start at `run`."""
