@@ -16,9 +16,10 @@ from nc2zarr.timing import Meter, Span, metering
 T = TypeVar("T")
 
 _REPORT_SECONDS = 0.1
-# Tasks or threads that wait on a network while others compute, in a lone process and in each of
-# a cluster's workers. Large transfers fill a line with a third as many; more only take memory.
-_WAITING, _WAITING_IN_WORKER, _WAITING_BYTES = 30, 9, 64 * MIB
+# Tasks or threads that wait on a network, in a lone process and in each of a cluster's workers.
+_REMOTE_LANES, _REMOTE_LANES_OF_WORKER = 32, 8
+# Large transfers fill a line with few tasks to a core. More would only take memory.
+_REMOTE_TASKS_A_CORE, _REMOTE_BYTES_A_CORE = 3, 32 * MIB
 
 
 @dataclass(frozen=True)
@@ -67,11 +68,10 @@ class Runner:
     @property
     def lanes(self) -> int:
         """How many threads one process should keep busy."""
-        return self.cores + self._waiting
-
-    @property
-    def _waiting(self) -> int:
-        return self.is_remote * (_WAITING if self.executor.in_process else _WAITING_IN_WORKER)
+        if not self.is_remote:
+            return self.cores
+        least = _REMOTE_LANES if self.executor.in_process else _REMOTE_LANES_OF_WORKER
+        return max(least, _REMOTE_TASKS_A_CORE * self.cores)
 
     @property
     def cores(self) -> int:
@@ -80,7 +80,7 @@ class Runner:
 
     def at_once(self, task_memory: int) -> int:
         each = max(task_memory, 1)
-        useful = self.cores + max(self._waiting // 3, _WAITING_BYTES // each)
+        useful = self.cores * max(_REMOTE_TASKS_A_CORE, _REMOTE_BYTES_A_CORE // each)
         return max(min(self.lanes, useful, self.memory // each), 1)
 
     @contextmanager
