@@ -2,6 +2,7 @@ import gc
 import json
 import signal
 import time
+from pathlib import Path
 
 import icechunk
 import numpy as np
@@ -59,7 +60,7 @@ def test_the_store_is_the_one_that_convert_would_write(client, out, tmp_path):
     file.to_netcdf(tmp_path / "a.nc", encoding={name: {"_FillValue": None} for name in "uvx"})
     run("convert", tmp_path / "a.nc", tmp_path / "a.zarr", *flags)
     xr.testing.assert_identical(xr.open_zarr(out), xr.open_zarr(tmp_path / "a.zarr"))
-    assert zarr.open(out)["u"].metadata == zarr.open(tmp_path / "a.zarr")["u"].metadata
+    assert Path(out, "u/zarr.json").read_text() == (tmp_path / "a.zarr/u/zarr.json").read_text()
 
 
 @pytest.mark.parametrize(
