@@ -1,4 +1,5 @@
 import numpy as np
+import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -53,3 +54,19 @@ def test_an_edge_chunk_that_grows_unwritten_is_no_longer_known():
     grown, added = table.updated((8,), [], files.get)
     assert grown.read(Box.whole((4,)), added.get)["known"].tolist() == [1, 1, 0, 0]
     assert not grown.complete
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        {"shape": []},
+        {"shape": [], "chunks": [], "axis": 3},
+        {"shape": [1, 2**40], "chunks": [1, 1]},
+    ],
+)
+def test_a_table_with_an_impossible_grid_is_refused(change):
+    sound = {"shape": [1], "chunks": [1], "axis": 0, "rows": 1, "segments": [""]}
+    sound |= {"meaning": "", "complete": False}
+    Table.from_json(sound)
+    with pytest.raises(ValueError, match=r"grid|longer"):
+        Table.from_json(sound | change)

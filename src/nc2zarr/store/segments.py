@@ -13,6 +13,7 @@ import xxhash
 from nc2zarr.model.box import Box, Shape, ceil_div, grid_shape, replaced
 from nc2zarr.model.records import RECORD, Receipt
 from nc2zarr.model.schema import Array
+from nc2zarr.planners.fit import CHUNK_COUNT_LIMIT
 from nc2zarr.storage.base import Bytes
 from nc2zarr.store.catalog import Json
 from nc2zarr.store.documents import list_of, typed
@@ -66,6 +67,8 @@ class Table:
         )
         if min((table.rows - 1, table.axis, *table.shape, *(n - 1 for n in table.chunks))) < 0:
             raise ValueError("a length is out of range")
+        if math.prod(table.grid) > CHUNK_COUNT_LIMIT or table.axis >= max(len(table.shape), 1):
+            raise ValueError("no array of ours has such a grid")
         if len(table.segments) != table._count or not all(map(_FILE_NAME.fullmatch, table.files)):
             raise ValueError("the segments do not cover the array")
         return table
