@@ -60,6 +60,7 @@ def test_an_edge_chunk_that_grows_unwritten_is_no_longer_known():
     "change",
     [
         {"shape": []},
+        {"chunks": [2**63]},
         {"shape": [], "chunks": [], "axis": 3},
         {"shape": [1, 2**40], "chunks": [1, 1]},
     ],
@@ -68,5 +69,5 @@ def test_a_table_with_an_impossible_grid_is_refused(change):
     sound = {"shape": [1], "chunks": [1], "axis": 0, "rows": 1, "segments": [""]}
     sound |= {"meaning": "", "complete": False}
     Table.from_json(sound)
-    with pytest.raises(ValueError, match=r"grid|longer"):
+    with pytest.raises(ValueError, match=r"grid|longer|range"):
         Table.from_json(sound | change)

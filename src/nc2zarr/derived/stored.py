@@ -56,7 +56,8 @@ class StoreView:
             is_current = self.scope.formulas[name].basis == self.scope.basis(name)
         except RefusedError:
             return False
-        return is_current and self.records(name) is not None
+        records = self.records(name) if is_current else None
+        return records is not None and records.ndim == len(self.scope.variable(name).shape)
 
     def trusted(self, name: str) -> Array:
         """Return which of a variable's records still hold. A computed one must have records."""

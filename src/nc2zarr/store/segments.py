@@ -21,6 +21,7 @@ from nc2zarr.store.documents import list_of, typed
 _SEGMENT_RECORDS = 4096
 _INLINE_RECORDS = 4
 _INLINE = "="
+_LONGEST = 2**60
 _FILE_NAME = re.compile("[0-9a-f]{32}")
 
 # Returns the bytes of the segment file of a name.
@@ -65,7 +66,8 @@ class Table:
             typed(document["meaning"], str),
             typed(document["complete"], bool),
         )
-        if min((table.rows - 1, table.axis, *table.shape, *(n - 1 for n in table.chunks))) < 0:
+        lengths = (table.rows - 1, table.axis, *table.shape, *(n - 1 for n in table.chunks))
+        if min(lengths) < 0 or max(lengths) > _LONGEST:
             raise ValueError("a length is out of range")
         if math.prod(table.grid) > CHUNK_COUNT_LIMIT or table.axis >= max(len(table.shape), 1):
             raise ValueError("no array of ours has such a grid")
