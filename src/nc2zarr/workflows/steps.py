@@ -200,10 +200,7 @@ def _taking_up(
                         "Put that right, or run `nc2zarr template` again with --overwrite."
                     )
                 report.status, report.plan = "unfinished", job.plan
-                work = Work(
-                    storage, job, change.source, store, request, listen, lease, report, True
-                )
-                work.stretches = change.stretches
+                work = Work(storage, job, change, store, request, listen, lease, report, True)
         yield work
     report.seconds = time.perf_counter() - began
 

@@ -189,9 +189,7 @@ def _template(
         write_job(storage, job)
     report.status = "unfinished"
     request, listen = order.request, order.listen
-    work = Work(storage, job, change.source, store, request, listen, lease, report, is_inherited)
-    work.stretches = change.stretches
-    return work
+    return Work(storage, job, change, store, request, listen, lease, report, is_inherited)
 
 
 @contextmanager

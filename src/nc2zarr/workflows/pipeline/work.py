@@ -1,7 +1,7 @@
 """A job in hand: what the steps of the pipeline share."""
 
 import functools
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from nc2zarr.model.box import Box
@@ -17,6 +17,7 @@ from nc2zarr.store.journal import Journal
 from nc2zarr.store.lease import Lease
 from nc2zarr.store.metadata import array_node
 from nc2zarr.store.spec import parse_spec
+from nc2zarr.workflows.pipeline.change import Change
 from nc2zarr.workflows.pipeline.report import Report
 
 # A region, by the name of its variable or stage.
@@ -28,21 +29,24 @@ class Work:
     """`store` is the finished store that an update adds to.
 
     `receipts` are the regions that count as done. Those in `checked` have been read back too.
-    A job `is_inherited` if an earlier run began it. `stretches` are those of its `Change`.
+    A job `is_inherited` if an earlier run began it.
     """
 
     storage: Storage
     job: Job
-    source: Source
+    change: Change
     store: ZarrSource | None
     request: Request
     listen: Listener
     lease: Lease
     report: Report
     is_inherited: bool
-    stretches: Mapping[str, Sequence[Box]] = field(default_factory=dict)
     receipts: dict[Key, Receipt] = field(default_factory=dict)
     checked: set[Key] = field(default_factory=set)
+
+    @property
+    def source(self) -> Source:
+        return self.change.source
 
     @functools.cached_property
     def journal(self) -> Journal:
@@ -82,4 +86,4 @@ class Work:
 
     def boxes(self, name: str) -> Sequence[Box]:
         """Return the parts of a variable that the job writes."""
-        return self.stretches.get(name) or [self.job.plan.variables[name].final.regions.box]
+        return self.change.stretches.get(name) or [self.job.plan.variables[name].final.regions.box]
