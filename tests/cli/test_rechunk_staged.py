@@ -1,6 +1,7 @@
 """Maps to time series under a memory budget: stages, scratch space and resuming."""
 
 import shutil
+import threading
 from pathlib import Path
 
 import pytest
@@ -12,6 +13,7 @@ from support.files import assert_same, read_store, snapshot, write_weather
 
 from nc2zarr import machine
 from nc2zarr.storage.local import LocalStorage
+from nc2zarr.store.journal import Journal
 
 SERIES = ("--chunks", "time=-1,lat=8,lon=16", "--shards", "none", "--workers", 2)
 TIGHT = ("--max-memory", "6MiB", "--scratch", "scratch")
@@ -144,11 +146,64 @@ def flip_a_byte(path):
     path.write_bytes(data)
 
 
-@pytest.mark.parametrize(
+mishaps = pytest.mark.parametrize(
     "mishap",
     [lambda _: shutil.rmtree("scratch"), Path.unlink, lambda p: p.write_bytes(b""), flip_a_byte],
     ids=["purged", "deleted", "emptied", "changed"],
 )
+
+
+@mishaps
+@pytest.mark.parametrize("verify", ["checksum", "none"])
+def test_a_stage_that_is_spoilt_during_the_run_never_reaches_the_store(
+    source, maps, writes, monkeypatch, mishap, verify
+):
+    once, read_into = threading.Lock(), LocalStorage.read_into
+
+    def spoiling(storage, key, ranges):
+        if "scratch" in storage.root and once.acquire(blocking=False):
+            mishap(Path(storage.root, key))
+        read_into(storage, key, ranges)
+
+    monkeypatch.setattr(LocalStorage, "read_into", spoiling)
+    job = ("rechunk", maps, "out.zarr", *SERIES, *TIGHT, "--verify", verify)
+    said = " ".join(run(*job, status=1).stderr.split())
+    assert "does not hold what was written to it" in said
+    assert writes.of(*job, "--resume")[0]
+    assert_same("out.zarr", source)
+
+
+@pytest.fixture
+def prompt_journal(monkeypatch):
+    add = Journal.add
+    monkeypatch.setattr(Journal, "add", lambda self, receipt: (add(self, receipt), self.save()))
+
+
+def test_a_stage_shrinks_as_the_store_grows_and_a_resume_does_not_miss_it(
+    source, maps, writes, prompt_journal
+):
+    job = ("rechunk", maps, "out.zarr", *SERIES, *TIGHT)
+    staged, _ = writes.of(*job, stop_at=("final", 95))
+    assert 0 < sum(path.exists() for path in staged) < len(staged) * 0.7
+    assert not writes.of(*job, "--resume")[0]
+    assert_same("out.zarr", source)
+
+
+def test_a_stage_stays_while_the_receipts_of_its_readers_are_unsaved(maps, writes, monkeypatch):
+    monkeypatch.setattr(Journal, "_set_timer", lambda _: None)
+    staged, _ = writes.of("rechunk", maps, "out.zarr", *SERIES, *TIGHT, stop_at=("final", 95))
+    assert all(path.exists() for path in staged)
+
+
+def test_a_spoilt_region_whose_stage_is_gone_is_staged_again(source, maps, writes, prompt_journal):
+    job = ("rechunk", maps, "out.zarr", *SERIES, *TIGHT)
+    _, final = writes.of(*job, stop_at=("final", 95))
+    final[0].write_bytes(b"")
+    assert writes.of(*job, "--resume")[0]
+    assert_same("out.zarr", source)
+
+
+@mishaps
 def test_a_resume_stages_again_what_scratch_has_lost(source, maps, writes, mishap):
     job = ("rechunk", maps, "out.zarr", *SERIES, *TIGHT)
     staged, _ = writes.of(*job, stop_at=("final", 1))

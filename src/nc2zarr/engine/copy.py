@@ -9,6 +9,7 @@ import numpy as np
 from nc2zarr.buffers import borrow
 from nc2zarr.engine.crew import Crew, crew_of
 from nc2zarr.engine.records import record_of
+from nc2zarr.engine.stage import StageReader
 from nc2zarr.model.box import Box, Index, Shape, ceil_div, slab
 from nc2zarr.model.packing import Packing
 from nc2zarr.model.records import RECORD, Receipt
@@ -30,7 +31,7 @@ class CopyRegion:
     """Statistics are taken if there is a `packing`. Unless it `writes`, it only makes records."""
 
     name: str
-    reader: Reader
+    reader: Reader | StageReader
     array: StoredArray
     region: Box
     block: Shape

@@ -28,7 +28,12 @@ SHORT_RUN = 32 * KIB
 SMALL_BLOCK = 48 * MIB
 _WORTHWHILE_BLOCK = 2 * MIB
 # The buffers that each thread keeps, for chunks and for source chunks alike.
-THREAD_BUFFERS = 3
+_THREAD_BUFFERS = 3
+
+
+def thread_bytes(chunks: Shape, source_chunks: Shape | None, itemsize: int) -> int:
+    """Return what each thread of a copy holds beside the block."""
+    return _THREAD_BUFFERS * (math.prod(chunks) + math.prod(source_chunks or (0,))) * itemsize
 
 
 @dataclass(frozen=True)
@@ -49,9 +54,7 @@ class Copy:
 
     @property
     def thread_bytes(self) -> int:
-        """What each thread holds beside the block."""
-        source = math.prod(self.source_chunks) if self.source_chunks else 0
-        return THREAD_BUFFERS * (math.prod(self.chunks) + source) * self.itemsize
+        return thread_bytes(self.chunks, self.source_chunks, self.itemsize)
 
     def decodes_along(self, axis: int, block: int) -> float:
         """Return how often blocks of a length decode each source chunk on an axis."""

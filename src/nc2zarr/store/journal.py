@@ -45,6 +45,11 @@ class Journal:
             if self._timer is None:
                 self._set_timer()
 
+    @property
+    def unsaved(self) -> int:
+        """How many of the latest receipts a crash would lose."""
+        return len(self._waiting)
+
     def save(self) -> None:
         """Save what is waiting, and leave no write under way."""
         with self._lock:
