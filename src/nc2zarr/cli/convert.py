@@ -22,8 +22,11 @@ def command(terminal: Terminal, request: Request, paths: tuple[str, ...]) -> Non
 
     An INPUT is a file, a quoted glob, a folder, @list.txt or a URL.
     """
-    from nc2zarr.cli.report_view import show_report
-    from nc2zarr.workflows.convert import convert
+    from nc2zarr.engine.standby import standing_by
 
     inputs, output = inputs_and_output(terminal, paths)
-    show_report(terminal, convert(inputs, output, request, terminal.listen))
+    with standing_by([*inputs, output], request.writing, ["zarr", "netCDF4"]):
+        from nc2zarr.cli.report_view import show_report
+        from nc2zarr.workflows.convert import convert
+
+        show_report(terminal, convert(inputs, output, request, terminal.listen))

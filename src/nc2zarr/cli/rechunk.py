@@ -19,7 +19,10 @@ from nc2zarr.options.request import Request
 @click.argument("output", type=click.Path(readable=False))
 def command(terminal: Terminal, request: Request, store: str, output: str) -> None:
     """Copy a Zarr store, ours or not, into another layout, codec or format."""
-    from nc2zarr.cli.report_view import show_report
-    from nc2zarr.workflows.convert import rechunk
+    from nc2zarr.engine.standby import standing_by
 
-    show_report(terminal, rechunk(store, output, request, terminal.listen))
+    with standing_by([store, output], request.writing, ["zarr"]):
+        from nc2zarr.cli.report_view import show_report
+        from nc2zarr.workflows.convert import rechunk
+
+        show_report(terminal, rechunk(store, output, request, terminal.listen))

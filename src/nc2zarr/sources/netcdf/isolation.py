@@ -7,6 +7,7 @@ and a helper's death is an error that names the file.
 
 import atexit
 import gc
+import importlib
 import os
 import pickle
 import select
@@ -16,7 +17,7 @@ import subprocess
 import sys
 import threading
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from typing import Any, NoReturn, TypeVar
 
@@ -53,18 +54,21 @@ class HelperDiedError(Exception):
         return f"crashed ({cause})"
 
 
-class _Helper:
-    """One process, and the socket to it, which is its standard input."""
+class Helper:
+    """One process, and the socket to it, which is its standard input.
 
-    def __init__(self) -> None:
+    One that is forked imports the modules in `preload` while it has nothing else to do.
+    """
+
+    def __init__(self, preload: Sequence[str] = ()) -> None:
         self._socket, theirs = socket.socketpair()
         self._socket.settimeout(None)
         self.is_used = False
         self._process: subprocess.Popen[bytes] | None = None
         with theirs:
             theirs.settimeout(None)
-            if _can_fork():
-                self._pid = _fork(theirs)
+            if can_fork():
+                self._pid = _fork(theirs, preload)
             else:
                 self._process = subprocess.Popen(
                     [sys.executable, "-c", _START, *map(str, sys.path)],
@@ -81,9 +85,10 @@ class _Helper:
         """Whether an idle helper still listens: a dead one's socket has its end to read."""
         return not _readable(self._socket, 0)
 
-    def call(self, request: object) -> Any:
+    def call(self, function: Callable[..., object], *arguments: object) -> Any:
+        """Return the result, the error that it raised instead, and whether the helper is spent."""
         try:
-            _send(self._socket, request)
+            _send(self._socket, (function, arguments, limits.STALL_SECONDS))
             reply = _receive(self._socket)
         except (EOFError, ConnectionError):
             raise HelperDiedError(self.stop()) from None
@@ -104,7 +109,7 @@ class _Helper:
         return 0
 
 
-_idle: list[_Helper] = []
+_idle: list[Helper] = []
 os.register_at_fork(after_in_child=_idle.clear)
 
 
@@ -116,12 +121,12 @@ def stop_helpers() -> None:
 
 def start_helpers(count: int) -> None:
     """Have helpers ready. Before any thread starts they can be forked, which saves imports."""
-    _idle.extend([_Helper() for _ in range(count - len(_idle))])
+    _idle.extend([Helper() for _ in range(count - len(_idle))])
 
 
 def fork_helpers(count: int) -> None:
     """Start helpers only if that is cheap. Call it before importing what forbids a fork."""
-    if _can_fork():
+    if can_fork():
         start_helpers(count)
 
 
@@ -130,16 +135,15 @@ def isolated(function: Callable[..., T], *arguments: object) -> T:
     if _in_helper:
         return function(*arguments)
     helper = _take_helper()
-    request = function, arguments, limits.STALL_SECONDS
     result: T
     try:
-        result, error, is_retiring = helper.call(request)
+        result, error, is_retiring = helper.call(function, *arguments)
     except HelperDiedError as death:
         # An earlier file may have corrupted its memory, so only a fresh helper's crash is proof.
         if not helper.is_used or death.code == -signal.SIGPROF:
             raise
-        helper = _Helper()
-        result, error, is_retiring = helper.call(request)
+        helper = Helper()
+        result, error, is_retiring = helper.call(function, *arguments)
     if is_retiring:
         helper.stop()
     else:
@@ -155,12 +159,12 @@ def retire() -> None:
     _is_retiring = True
 
 
-def _take_helper() -> _Helper:
+def _take_helper() -> Helper:
     with suppress(IndexError):
         while not (helper := _idle.pop()).is_alive:
             helper.stop()
         return helper
-    return _Helper()
+    return Helper()
 
 
 def made_progress(nbytes: int = 0) -> None:
@@ -169,14 +173,14 @@ def made_progress(nbytes: int = 0) -> None:
         signal.setitimer(signal.ITIMER_PROF, limits.STALL_SECONDS + nbytes / 1e6)
 
 
-def _can_fork() -> bool:
+def can_fork() -> bool:
     is_clean = not any(module in sys.modules for module in _UNSAFE_TO_FORK)
     is_linux = sys.platform == "linux" and os.access("/proc/self/fd", os.R_OK)
     threads = [thread for thread in threading.enumerate() if thread.name != RENEWER]
     return is_clean and is_linux and len(threads) == 1
 
 
-def _fork(connection: socket.socket) -> int:
+def _fork(connection: socket.socket, preload: Sequence[str]) -> int:
     with warnings.catch_warnings():
         # Python counts numpy's BLAS threads, which look after themselves in a fork.
         warnings.simplefilter("ignore", DeprecationWarning)
@@ -194,12 +198,12 @@ def _fork(connection: socket.socket) -> int:
             if int(name) > 2:
                 with suppress(OSError):
                     os.close(int(name))
-        serve()
+        serve(preload)
     finally:
         os._exit(1)
 
 
-def serve() -> NoReturn:
+def serve(preload: Sequence[str] = ()) -> NoReturn:
     """Answer calls until the parent goes away."""
     global _in_helper
     _in_helper = True
@@ -210,6 +214,8 @@ def serve() -> NoReturn:
     warnings.simplefilter("ignore")
     # Reading needs no lock, and many parallel file systems have none to give.
     os.environ["HDF5_USE_FILE_LOCKING"] = "FALSE"
+    for module in preload:
+        importlib.import_module(module)
     connection = socket.socket(fileno=0)
     with suppress(EOFError, ConnectionError):
         while True:
