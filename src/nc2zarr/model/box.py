@@ -2,6 +2,7 @@
 
 import itertools
 import math
+import operator
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, NamedTuple, Self
 
@@ -41,12 +42,12 @@ class Box(NamedTuple):
     @classmethod
     def tile(cls, index: Index, tile: Shape) -> Self:
         """Return the full-size tile at a place in a grid."""
-        start = tuple(place * step for place, step in zip(index, tile, strict=True))
-        return cls(start, tuple(low + step for low, step in zip(start, tile, strict=True)))
+        start = tuple(map(operator.mul, index, tile))
+        return cls(start, tuple(map(operator.add, start, tile)))
 
     @property
     def shape(self) -> Shape:
-        return tuple(max(high - low, 0) for low, high in zip(self.start, self.stop, strict=True))
+        return tuple([high - low if high > low else 0 for low, high in zip(*self, strict=True)])
 
     @property
     def size(self) -> int:
@@ -58,10 +59,8 @@ class Box(NamedTuple):
 
     def within(self, outer: "Box") -> tuple[slice, ...]:
         """Return this box's ranges in an array that holds `outer`."""
-        return tuple(
-            slice(low - origin, high - origin)
-            for low, high, origin in zip(self.start, self.stop, outer.start, strict=True)
-        )
+        ends = zip(self.start, self.stop, outer.start, strict=True)
+        return tuple([slice(low - origin, high - origin) for low, high, origin in ends])
 
     @property
     def key(self) -> Key:
@@ -96,8 +95,13 @@ class Box(NamedTuple):
 
     def tiles(self, tile: Shape) -> Iterator[tuple[Index, "Box"]]:
         """Yield, in C order, each touched tile's place and the part of this box in it."""
-        for index in self.in_tiles(tile).indices():
-            yield index, Box.tile(index, tile).overlap(self)
+        # This runs for every chunk, with the interpreter held, so each axis is cut only once.
+        places = list(map(range, *self.in_tiles(tile)))
+        axes = list(zip(places, tile, *self, strict=True))
+        starts = [[max(n * step, low) for n in along] for along, step, low, _ in axes]
+        stops = [[min(n * step + step, high) for n in along] for along, step, _, high in axes]
+        boxes = map(Box, itertools.product(*starts), itertools.product(*stops))
+        return zip(itertools.product(*places), boxes, strict=True)
 
     def pieces(self, shape: Shape) -> Iterator["Box"]:
         """Cut this box, from its own corner, into pieces of at most a shape."""

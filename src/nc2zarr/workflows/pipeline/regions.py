@@ -170,4 +170,5 @@ def _tasks(work: Work, runner: Runner, legs: list[_Leg], at_once: int) -> Iterat
                 packing,
                 threads,
                 work.writes(leg.name),
+                is_near=before is not None or not reads_remote,
             )
