@@ -70,7 +70,7 @@ def test_a_layout_that_is_clearly_faster_beats_the_planners_choice(source, monke
 
 def test_where_plan_makes_shards_the_same_chunks_are_tried_without(source):
     schema = open_inputs([str(source)], Reading(), Remote(), ignore).schema
-    request = build(Request, {"fs": "object", "access": "map"})
+    request = build(Request, {"fs": "gpfs", "access": "map"})
     first, second = (c.plan.variables["t"].final for c in candidates(schema, "t", request, ".")[:2])
     assert first.shards
     assert (second.chunks, second.shards) == (first.chunks, None)

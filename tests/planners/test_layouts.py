@@ -98,6 +98,16 @@ def test_shared_file_systems_get_large_files(fs, access):
         assert plain.chunk_bytes >= 16 * MIB
 
 
+@pytest.mark.parametrize("access", ["timeseries", "map", "point", "timeseries=3,map=1"])
+def test_a_few_objects_stay_unsharded_for_the_reads_that_were_asked_for(access):
+    month = YEAR | {"time": 720}
+    loose = planned(month, MAPS, site("object"), access=access)
+    assert loose.final.shards is None
+    assert any("no shards" in reason for reason in loose.reasons)
+    assert planned(month, MAPS, site("gpfs"), access=access).final.shards
+    assert planned(month, MAPS, site("object")).final.shards
+
+
 @pytest.mark.parametrize("fs", ["posix", "nvme"])
 def test_local_disks_get_shards_only_against_too_many_files(fs):
     assert planned(where=site(fs)).final.shards is None

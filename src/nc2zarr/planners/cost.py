@@ -28,7 +28,8 @@ class FileSystem:
 
     `latency` is for each request, with the reader's concurrency counted in. `least_file` is the
     size that a stored object should reach, or 0 where small files do no harm. `upload_buffer`
-    is the most that a shard holds in memory while it is written.
+    is the most that a shard holds in memory while it is written. Up to `few_files` objects of a
+    variable do no harm, however small they are.
     """
 
     name: str
@@ -39,6 +40,7 @@ class FileSystem:
     least_chunk: int
     least_file: int
     upload_buffer: int = 0
+    few_files: int = 0
 
 
 # benchmarks/cost_model.py measures posix and object. The others are estimates.
@@ -50,7 +52,9 @@ FILE_SYSTEMS = {
         # Twice the 16 MiB block, so that a file fills one after compression.
         FileSystem("gpfs", "GPFS", 3e-3, 1e-3, 1.2e9, 256 * KIB, 32 * MIB),
         FileSystem("lustre", "Lustre", 3e-3, 1.5e-3, 1.0e9, 256 * KIB, 32 * MIB),
-        FileSystem("object", "an object store", 3e-2, 4e-3, 4e8, 512 * KIB, 16 * MIB, 40 * MIB),
+        FileSystem(
+            "object", "an object store", 3e-2, 4e-3, 4e8, 512 * KIB, 16 * MIB, 40 * MIB, 4000
+        ),
     )
 }
 

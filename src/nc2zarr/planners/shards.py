@@ -11,7 +11,7 @@ from nc2zarr.planners import cost
 from nc2zarr.planners.passes import Copy, choose_block
 from nc2zarr.planners.regions import is_lopsided
 from nc2zarr.planners.search import Search, divisors, ladder
-from nc2zarr.planners.wishes import Site, Wish
+from nc2zarr.planners.wishes import BALANCED, Site, Wish
 
 # Every read fetches its shard's index, at 16 bytes a chunk.
 _MOST_PACKED = 16_384
@@ -104,6 +104,8 @@ def _least_shard(wish: Wish, site: Site, chunks: Shape) -> tuple[int, str]:
         return max(least, few, _LEAST_SHARD), "one file for each chunk would be too many"
     if wish.bytes_of(chunks) >= least:
         return 0, ""
+    if count <= site.system.few_files and (wish.access or BALANCED) != BALANCED:
+        return 0, "the objects are few, and fetching an index would double the wait for a read"
     return least, f"{site.system.title} wants few, large files"
 
 
@@ -111,5 +113,7 @@ def choose_shards(wish: Wish, site: Site, chunks: Shape) -> tuple[Shape | None, 
     if any(wish.named_shards):
         return _given_shards(wish, chunks), "The shards are as --shards gives them."
     least, why = _least_shard(wish, site, chunks)
-    shards = _packed_shards(wish, site, chunks, least) if least else chunks
+    if not least:
+        return None, why and f"There are no shards: {why}."
+    shards = _packed_shards(wish, site, chunks, least)
     return (None, "") if shards == chunks else (shards, f"Chunks are packed in shards: {why}.")
