@@ -1,6 +1,6 @@
 """What in situ output costs a simulation, beside NetCDF, deisa-dask and a plain socket.
 
-python benchmarks/insitu.py output [--deisa ENV/bin/python] [--blocks 64kB 1MB]
+python benchmarks/insitu.py output [--deisa ENV/bin/python] [--blocks 64kB 1MB] [--repeat 3]
 python benchmarks/insitu.py socket
 python benchmarks/insitu.py messages
 """
@@ -9,10 +9,12 @@ import argparse
 import collections
 import contextlib
 import json
+import statistics
 import subprocess
 import sys
 import tempfile
 import time
+from functools import partial
 from pathlib import Path
 
 from harness import NC2ZARR, measure, print_table
@@ -23,6 +25,9 @@ ROLES = Path(__file__).with_name("insitu_roles.py")
 RANKS = 2
 # The solver takes this long to compute a step, or as long as this rate needs for its block.
 LEAST_PAUSE, SOLVER_BYTES_A_SECOND = 0.05, 200e6
+# Bytes, steps and pause of a run that lets a cluster import what its first tasks need.
+WARM_UP = 64_000, 4, LEAST_PAUSE
+SOCKET_BYTES = 16 * 10**9
 
 
 def start(*words, python=sys.executable, ranks=None, **popen):
@@ -48,7 +53,7 @@ def cluster(python=sys.executable):
 def simulate(output, where, nbytes, steps, pause, ranks=RANKS, python=sys.executable):
     """Return when the first step began, and the seconds that the slowest rank spent in output."""
     said = answers(start("rank", output, where, nbytes, steps, pause, python=python, ranks=ranks))
-    return min(rank["began"] for rank in said), max(rank["stalled"] for rank in said)
+    return min(rank["began"] for rank in said), max(sum(rank["stalls"]) for rank in said)
 
 
 def through_netcdf(*run):
@@ -77,47 +82,58 @@ def through_analysis(consumer, output, address, *run, **where):
     return stalled, said["ended"] - began
 
 
-def output_rows(blocks, deisa):
+def through_adapter(address, *run):
+    return through_analysis(start("adapter", address, "max"), "bridge", address, *run)
+
+
+def through_deisa(python, *run):
+    with cluster(python) as address:
+        for each in (WARM_UP, run):
+            consumer = start("deisa", address, python=python)
+            found = through_analysis(consumer, "deisa", address, *each, python=python)
+    return found
+
+
+def output_rows(blocks, deisa, repeat):
+    """The routes take turns, and each figure is the median of its runs."""
     with cluster() as address:
-        # Workers import on their first task.
-        through_ingest(address, 64_000, 2, 0)
-        through_analysis(start("adapter", address, "max"), "bridge", address, 64_000, 2, 0)
+        routes = {
+            "NetCDF, convert": through_netcdf,
+            "ingest": partial(through_ingest, address),
+            "Adapter": partial(through_adapter, address),
+        }
+        routes["ingest"](*WARM_UP)
+        routes["Adapter"](*WARM_UP)
+        if deisa:
+            routes["deisa-dask"] = partial(through_deisa, deisa)
         for block in blocks:
             nbytes = parse_size(block)
             pause = max(nbytes / SOLVER_BYTES_A_SECOND, LEAST_PAUSE)
             steps = max(round(2 / pause), 8)
-            run = nbytes, steps, pause
-            found = {
-                "NetCDF, convert": through_netcdf(*run),
-                "ingest": through_ingest(address, *run),
-            }
-            consumer = start("adapter", address, "max")
-            found["Adapter"] = through_analysis(consumer, "bridge", address, *run)
-            if deisa:
-                with cluster(deisa) as theirs:
-                    consumer = start("deisa", theirs, python=deisa)
-                    found["deisa-dask"] = through_analysis(
-                        consumer, "deisa", theirs, *run, python=deisa
-                    )
-            for route, (stalled, total) in found.items():
-                share = stalled / found["NetCDF, convert"][0]
-                yield block, steps, route, f"{stalled / steps * 1e3:.3g}", share, total
+            turns = [[way(nbytes, steps, pause) for way in routes.values()] for _ in range(repeat)]
+            baseline = statistics.median(turn[0][0] for turn in turns)
+            for route, runs in zip(routes, zip(*turns, strict=True), strict=True):
+                stalled, total = map(statistics.median, zip(*runs, strict=True))
+                yield block, steps, route, f"{stalled / steps * 1e3:.3g}", stalled / baseline, total
 
 
-def socket_rows(blocks):
+def socket_rows(blocks, repeat):
+    """The bridge's whole run includes the first touch of its buffers, and the socket's does not."""
     with cluster() as address:
         for block in blocks:
             nbytes = parse_size(block)
-            steps = min(int(6e9 // nbytes), 500)
-            plain, ours = [], []
-            for _ in range(3):
-                plain.append(answers(start("plain_socket", nbytes, steps))[0]["stalled"])
+            steps = min(SOCKET_BYTES // nbytes, 1000)
+            turns = []
+            for _ in range(repeat):
+                (plain,) = answers(start("plain_socket", nbytes, steps))
                 consumer = start("adapter", address, "nothing")
-                ours.append(
-                    through_analysis(consumer, "bridge", address, nbytes, steps, 0, ranks=1)[0]
-                )
-            rates = [round(nbytes * steps / min(seconds) / 1e6) for seconds in (plain, ours)]
-            yield block, *rates, f"{min(plain) / min(ours):.0%}"
+                (rank,) = answers(start("rank", "bridge", address, nbytes, steps, 0, ranks=1))
+                assert answers(consumer)[0]["steps"] == steps
+                # With the buffer full, a block is published as fast as an earlier one is taken.
+                steady = statistics.mean(rank["stalls"][steps // 2 : steps])
+                turns.append((plain["seconds"] / steps, sum(rank["stalls"]) / steps, steady))
+            plain, *ours = (nbytes / min(each) / 1e6 for each in zip(*turns, strict=True))
+            yield block, steps, round(plain), *(f"{r:.0f} ({r / plain:.0%})" for r in ours)
 
 
 def count_messages(dask_scheduler):
@@ -163,11 +179,13 @@ if __name__ == "__main__":
     parser.add_argument("table", choices=["output", "socket", "messages"])
     parser.add_argument("--blocks", nargs="+", default=["64kB", "1MB", "16MB", "256MB"])
     parser.add_argument("--deisa", metavar="PYTHON", help="one with deisa-dask, mpi4py and mpich")
+    parser.add_argument("--repeat", type=int, default=3)
     given = parser.parse_args()
     if given.table == "output":
         columns = ["Block", "Steps", "Route", "Stall, ms a step", "Of NetCDF's", "Result after, s"]
-        print_table(columns, output_rows(given.blocks, given.deisa))
+        print_table(columns, output_rows(given.blocks, given.deisa, given.repeat))
     elif given.table == "socket":
-        print_table(["Block", "Socket, MB/s", "Bridge, MB/s", "Share"], socket_rows(given.blocks))
+        columns = ["Block", "Blocks", "Socket, MB/s", "Bridge, whole run", "Bridge, second half"]
+        print_table(columns, socket_rows(given.blocks, given.repeat))
     else:
         print_table(["Ranks", "Messages a step"], message_rows())

@@ -65,15 +65,15 @@ def rank(output, where, nbytes, steps, pause):
     outputs = {"bridge": _to_bridge, "netcdf": _to_netcdf, "deisa": _to_deisa}
     write, close = outputs[output](where, comm, block.shape, steps)
     comm.barrier()
-    began, stalled = time.time(), 0.0
+    began, stalls = time.time(), []
     for step in range(steps + 1):
         block[0, 0] = step
         before = time.perf_counter()
         write(block, step) if step < steps else close()
-        stalled += time.perf_counter() - before
+        stalls.append(time.perf_counter() - before)
         if float(pause) and step < steps:
             time.sleep(float(pause))
-    os.write(1, json.dumps({"began": began, "stalled": stalled}).encode() + b"\n")
+    os.write(1, json.dumps({"began": began, "stalls": stalls}).encode() + b"\n")
 
 
 def adapter(address, work):
@@ -119,7 +119,7 @@ def plain_socket(nbytes, steps):
             for _ in range(int(steps)):
                 link.sendall(block)
             link.recv(1)
-            print(json.dumps({"stalled": time.perf_counter() - began}))
+            print(json.dumps({"seconds": time.perf_counter() - began}))
     os.wait()
 
 

@@ -12,6 +12,7 @@ from support.tasks import Refuse
 from nc2zarr.errors import BadInputError, Nc2zarrError, RefusedError
 from nc2zarr.executors import shelf
 from nc2zarr.executors.choose import open_executor
+from nc2zarr.executors.shelf import Shelf
 from nc2zarr.insitu import Adapter
 from nc2zarr.model.events import ignore
 from nc2zarr.options.cluster import Cluster
@@ -105,6 +106,14 @@ def test_values_are_evicted_after_a_failure(client, place):
     with pytest.raises(BadInputError), executor(client, **options) as dask:
         list(dask.run(tasks))
     assert stored() == 0
+
+
+def test_a_connector_that_keeps_what_it_is_given_does_not_see_the_buffer_reused():
+    shelf = Shelf("kept", "memory", "local", {}, 0)
+    buffer = bytearray(b"first")
+    reference = shelf.put(memoryview(buffer))
+    buffer[:] = b"later"
+    assert shelf.get(reference) == b"first"
 
 
 @pytest.mark.parametrize("ending", ["taken", "abandoned"])

@@ -79,6 +79,16 @@ def test_xarray_has_coordinates_and_attributes(client):
     ranks.results()
 
 
+def test_xarray_decodes_as_it_would_a_file(client):
+    attrs = {"_FillValue": truth(0)[0, 0], "scale_factor": 2.0}
+    ranks = simulate(client, [0], fields={"u": {"attrs": attrs}})
+    with Adapter(client) as adapter:
+        raw, decoded = adapter["u"][0].compute(), adapter["u"].xarray[0].compute()
+    assert_array_equal(raw, truth(0))
+    assert_array_equal(decoded, np.where(raw == raw[0, 0], np.nan, 2 * raw))
+    ranks.results()
+
+
 def test_only_what_was_asked_for_is_sent(client):
     fields = {"v": {"when": "step < last"}}
     ranks = simulate(client, range(41), names="uvw", fields=fields, parameters={"last": 25})

@@ -7,19 +7,14 @@ from numpy.testing import assert_array_equal
 from support.simulation import SHAPE, UNEVEN, Ranks, eventually, field, simulate, truth
 
 from nc2zarr.errors import RefusedError
-from nc2zarr.insitu import Adapter, Bridge, Field, uplink
+from nc2zarr.insitu import Adapter, Bridge, Field
 from nc2zarr.model.box import Box
 
 WHOLE = Box.whole(SHAPE)
 
 
-@pytest.mark.parametrize("pooled_above", [0, 10**6])
 @pytest.mark.parametrize("order", ["C", "F"])
-def test_ghost_cells_are_left_out_and_the_buffer_can_be_reused(
-    client, monkeypatch, order, pooled_above
-):
-    monkeypatch.setattr(uplink, "_POOLED_BYTES", pooled_above)
-
+def test_ghost_cells_are_left_out_and_the_buffer_can_be_reused(client, order):
     def main(rank):
         box = UNEVEN[rank]
         buffer = np.zeros((box.shape[0] + 2, box.shape[1] + 3), ">f8", order=order)

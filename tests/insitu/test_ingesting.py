@@ -106,6 +106,16 @@ def test_whole_steps_survive_a_crash_and_a_restart_appends(client, out):
     holds(out, [0, 1, 3, 4, 5, 6, 7])
 
 
+def test_steps_that_skip_within_a_run_are_no_cause_for_a_warning(client, out, monkeypatch):
+    monkeypatch.setattr(sizing, "MOST_STEPS", 1)
+    steps = [0, 1, 2, 3, 4, 9, 10]
+    ranks = simulate(client, steps)
+    said = run("ingest", out, "--scheduler", client.scheduler.address).stderr
+    ranks.results()
+    assert "gap" not in said
+    holds(out, steps)
+
+
 def test_a_restart_with_other_values_needs_a_decision(client, out):
     def rerun(steps, **options):
         ranks = simulate(client, steps, values=lambda step, name: truth(step) + steps[0])

@@ -13,10 +13,19 @@ from collections import Counter
 import pytest
 from numpy.testing import assert_array_equal
 from support.needs import slow
-from support.simulation import UNEVEN, Ranks, eventually, field, local_client, simulate, truth
+from support.simulation import (
+    SHAPE,
+    UNEVEN,
+    Ranks,
+    eventually,
+    field,
+    local_client,
+    simulate,
+    truth,
+)
 
 from nc2zarr.errors import Nc2zarrError
-from nc2zarr.insitu import Adapter, Bridge
+from nc2zarr.insitu import Adapter, Bridge, ingest, ingesting
 from nc2zarr.model.box import Box
 
 RANK = """
@@ -140,6 +149,23 @@ def test_slow_is_not_dead(client):
     ranks.results()
 
 
+def test_a_rank_that_has_closed_is_not_taken_for_one_that_is_stuck(client):
+    def main(rank):
+        name = "uv"[rank]
+        arrays = {name: field(Box.whole(SHAPE))}
+        with Bridge(client.scheduler.address, rank, 2, arrays) as bridge:
+            for step in range(1 if rank else 2):
+                bridge.publish(name, truth(step), step)
+            if not rank:
+                time.sleep(3)
+                bridge.publish(name, truth(2), 2)
+
+    ranks = Ranks(main, 2)
+    with Adapter(client, ["u", "v"], timeout=1.5) as adapter:
+        assert [step for step, _ in adapter["u"].items()] == [0, 1, 2]
+    ranks.results()
+
+
 def test_a_failing_consumer_stops_the_ranks(client):
     ranks = simulate(client, range(100))
     with pytest.raises(KeyError), Adapter(client) as adapter:
@@ -203,4 +229,26 @@ def test_a_killed_worker_is_named_to_everyone():
                 worker.kill()
                 with pytest.raises(Nc2zarrError, match=r"The Dask worker tcp://\S+ died"):
                     adapter["u"][:]
+        assert all("The Dask worker tcp://" in error for error in ranks.errors())
+
+
+def test_a_commit_does_not_wait_for_a_successor_to_the_only_worker(tmp_path, monkeypatch):
+    slow()
+    write_store = ingesting.write_store
+
+    def without_the_worker(*arguments, **options):
+        if "executor" in options:
+            worker.kill()
+        return write_store(*arguments, **options)
+
+    monkeypatch.setattr(ingesting, "write_store", without_the_worker)
+    with local_client(0) as client:
+        where = ["--host", "127.0.0.1", "--dashboard-address", "127.0.0.1:0", "--no-nanny"]
+        with process(
+            "-m", "distributed.cli.dask_worker", client.scheduler.address, *where
+        ) as worker:
+            client.wait_for_workers(1, 60)
+            ranks = simulate(client, range(100))
+            with pytest.raises(Nc2zarrError, match=r"The Dask worker tcp://\S+ died"):
+                ingest(tmp_path / "run.zarr", client)
         assert all("The Dask worker tcp://" in error for error in ranks.errors())

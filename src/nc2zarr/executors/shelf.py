@@ -51,9 +51,12 @@ class Shelf:
     threshold: int
 
     def put(self, data: memoryview) -> Reference:
+        """Store the bytes as they are now. The caller may then change them."""
+        parts = (data[at : at + PART_BYTES] for at in range(0, len(data), PART_BYTES))
+        # Another connector may keep the very object that it is given.
+        is_ours = self.kind in (_FOLDER, _REDIS)
         with self.explained("store a value in"):
-            store, starts = self.store(), range(0, len(data), PART_BYTES)
-            return Reference(tuple(store.proxy(data[at : at + PART_BYTES]) for at in starts))
+            return Reference(tuple(self.store().proxy(p if is_ours else bytes(p)) for p in parts))
 
     def get(self, reference: Reference) -> memoryview:
         """Return the bytes, in writable memory."""

@@ -15,7 +15,10 @@ Census = Callable[[], Mapping[str, int]]
 
 
 class Watch:
-    """`fleet` is None for a cluster that someone else runs."""
+    """`fleet` is None for a cluster that someone else runs.
+
+    `alarm` is called at every look, and raises if the work has become pointless.
+    """
 
     def __init__(
         self, census: Census, fleet: Fleet | None, patience: float | None, listen: Listener
@@ -28,6 +31,7 @@ class Watch:
         self._empty_since: float | None = None
         self._shown: tuple[int, int] | None = None
         self.present = 0
+        self.alarm: Callable[[], None] = lambda: None
 
     @property
     def slots(self) -> int:
@@ -39,6 +43,7 @@ class Watch:
 
     def look(self) -> int:
         """Return how many tasks can run now. Cheap enough to call for every batch."""
+        self.alarm()
         now = time.monotonic()
         if now - self._looked < (0.1 if self._fleet else 1):
             return self.present

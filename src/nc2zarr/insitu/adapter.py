@@ -2,6 +2,8 @@
 
 import atexit
 import bisect
+import contextlib
+import importlib
 import operator
 import sys
 from collections.abc import Iterator, Mapping, Sequence
@@ -56,10 +58,13 @@ class Adapter:
     ) -> None:
         streaming = build(Streaming, {"every": every, "when": when, "timeout": timeout})
         place = {"proxy_store": proxy_store, "proxy_threshold": proxy_threshold}
-        stream = Stream(client, streaming, build(Passing, {"transport": transport, **place}))
-        self._stream = stream
+        passing = build(Passing, {"transport": transport, **place})
+        stream = self._stream = Stream(client, streaming, passing, [da.__name__])
         self._window = _Window(stream, [arrays] if isinstance(arrays, str) else arrays)
         atexit.register(self._at_exit)
+        # The scheduler would import it for the first graph, while the ranks' buffers fill.
+        with contextlib.suppress(Exception):
+            client.run_on_scheduler(importlib.import_module, da.__name__)
 
     @property
     def names(self) -> list[str]:
@@ -178,7 +183,10 @@ class Series:
 
     @property
     def xarray(self) -> "Series":
-        """The same series, giving `xarray.DataArray`s with coordinates and attributes."""
+        """The same series, giving `xarray.DataArray`s with coordinates and attributes.
+
+        They are decoded as those of a file would be: masked, unpacked, and with dates.
+        """
         return Series(self._window, self._catalog, self.name, labelled=True)
 
     def items(self) -> Iterator[tuple[int, Any]]:
@@ -236,7 +244,8 @@ class Series:
         coords: dict[str, Any] = {STEP: (lead, np.array(steps, np.int64), STEP_ATTRS)}
         for dim in self._catalog.coords.keys() & self.dims:
             coords[dim] = (dim, *self._catalog.coords[dim])
-        return xarray.DataArray(array, coords, (*lead, *self.dims), self.name, dict(self.attrs))
+        stored = {self.name: ((*lead, *self.dims), array, dict(self.attrs))}
+        return xarray.decode_cf(xarray.Dataset(stored, coords))[self.name]
 
 
 def _step_number(index: Any) -> int:

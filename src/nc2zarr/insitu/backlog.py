@@ -3,7 +3,7 @@
 import threading
 import time
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 from nc2zarr.insitu.link import start_thread
 from nc2zarr.insitu.stream import Step
@@ -20,18 +20,21 @@ class Backlog:
         self._ended = False
         start_thread(self._gather)
 
-    def next(self, count: int, patience: float) -> list[Step]:
-        """Return `count` steps, or fewer once the oldest has waited for `patience` seconds.
+    def next(self, counts: Sequence[int], patience: float) -> list[Step]:
+        """Return as many steps as the largest of the rising `counts` that has gathered.
 
-        It is empty only at the end of the run, which `failure` then explains if it was early.
+        They are fewer once the oldest has waited for `patience` seconds. There are none only at
+        the end of the run, which `failure` then explains if it was early.
         """
+        waiting = self._waiting
         with self._changed:
-            self._changed.wait_for(lambda: self._waiting or self._ended)
-            if self._waiting:
-                left = min(self._waiting[0][0] + patience - time.monotonic(), threading.TIMEOUT_MAX)
-                self._changed.wait_for(lambda: len(self._waiting) >= count or self._ended, left)
+            self._changed.wait_for(lambda: waiting or self._ended)
+            if waiting:
+                left = min(waiting[0][0] + patience - time.monotonic(), threading.TIMEOUT_MAX)
+                self._changed.wait_for(lambda: len(waiting) >= counts[0] or self._ended, left)
             self._changed.notify_all()
-            return [self._waiting.popleft()[1] for _ in range(min(count, len(self._waiting)))]
+            fitting = () if self._ended else (count for count in counts if count <= len(waiting))
+            return [waiting.popleft()[1] for _ in range(max(fitting, default=len(waiting)))]
 
     def close(self) -> None:
         with self._changed:

@@ -2,8 +2,8 @@
 
 import operator
 import os
-from collections.abc import Mapping
-from dataclasses import dataclass, field
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
 from typing import Any, Literal, Self
 
 from numpy.typing import ArrayLike
@@ -12,24 +12,25 @@ from nc2zarr.derived.parse import parse
 from nc2zarr.derived.scalar import evaluate
 from nc2zarr.errors import Nc2zarrError, RefusedError, did_you_mean
 from nc2zarr.insitu.description import Parameters, check_parameters, read_description
-from nc2zarr.insitu.field import STEP, Field, check_field, encode_attrs, encode_coords
+from nc2zarr.insitu.field import STEP, Block, Field, check_field, encode_attrs, encode_coords
 from nc2zarr.insitu.uplink import Uplink
 from nc2zarr.model.schema import Attributes
+from nc2zarr.model.sizes import MIB
 from nc2zarr.options.declare import OneOf, Parser, count
 from nc2zarr.options.streaming import DEFAULT_TIMEOUT, time_limit
 
 Location = str | os.PathLike[str]
 
 
-@dataclass
+@dataclass(slots=True)
 class _Step:
     """The step being published. `owed` are the arrays that this rank has yet to send."""
 
     number: int
     owed: set[str]
     sealed: bool
-    published: set[str] = field(default_factory=set)
-    sent: list[str] = field(default_factory=list)
+    published: set[str]
+    sent: list[str]
     dropped: bool = False
 
 
@@ -44,7 +45,8 @@ class Bridge:
         coords: `{dim: values}` or `{dim: (values, attrs)}` for whole axes. Rank 0's are used.
         attrs: Attributes of the run. Rank 0's are used.
         parameters: Numbers that conditions may name.
-        buffer: How many steps may be published and not yet taken by the consumer.
+        buffer: How many steps may be published and not yet taken by the consumer. The default
+            is as many of this rank's as fill 16 MiB, from 4 to 16.
         on_full: Whether a step beyond that waits or is dropped.
         timeout: Seconds to wait for a consumer to appear, or for a silent worker.
     """
@@ -59,7 +61,7 @@ class Bridge:
         coords: Mapping[str, Any] | None = None,
         attrs: Attributes | None = None,
         parameters: Parameters | None = None,
-        buffer: int = 4,
+        buffer: int | None = None,
         on_full: Literal["wait", "drop"] = "wait",
         timeout: float = DEFAULT_TIMEOUT,
     ) -> None:
@@ -76,15 +78,18 @@ class Bridge:
             "coords": encode_coords(coords or {}, self._blocks) if rank == 0 else {},
             "attrs": encode_attrs(attrs or {}) if rank == 0 else {},
         }
+        buffer = _default_buffer(self._blocks.values()) if buffer is None else buffer
         limits = _setting("buffer", count, buffer), _setting("timeout", time_limit, timeout)
         self._uplink = Uplink(os.fspath(scheduler), description, *limits)
         order = self._uplink.order
         self._every = order.get("every", 1)
-        self._conditions = {
-            name: [parse(text) for text in texts] for name, texts in order.get("arrays", {}).items()
+        asked: Mapping[str, list[str]] = order.get("arrays", {})
+        self._asked = frozenset(asked)
+        self._conditions = [(name, parse(text)) for name in asked for text in asked[name]]
+        self._held = {
+            name for name in asked if name in self._blocks and self._blocks[name].box.size
         }
-        self._held = {n for n, b in self._blocks.items() if b.box.size and n in self._conditions}
-        self._step = _Step(-1, set(), sealed=True)
+        self._step = _Step(-1, set(), True, set(), [])
         self._closed = False
 
     @classmethod
@@ -159,13 +164,12 @@ class Bridge:
         return self._step
 
     def _begin(self, step: int) -> None:
-        due = set() if step % self._every else set(self._conditions)
-        for name, conditions in self._conditions.items():
-            for condition in conditions:
-                if name in due and not evaluate(condition, self._values | {STEP: step}):
-                    due.remove(name)
+        due = frozenset() if step % self._every else self._asked
+        for name, condition in self._conditions:
+            if name in due and not evaluate(condition, self._values | {STEP: step}):
+                due -= {name}
         self._seal()
-        self._step = _Step(step, due & self._held, sealed=not (due and self._held))
+        self._step = _Step(step, self._held & due, not (due and self._held), set(), [])
         if not self._step.owed:
             # Other ranks may have something due, and their step must not wait for this rank.
             self._seal()
@@ -174,6 +178,12 @@ class Bridge:
         if not self._step.sealed:
             self._step.sealed = True
             self._uplink.seal(self._step.number, self._step.sent, self._step.dropped)
+
+
+def _default_buffer(blocks: Iterable[Block]) -> int:
+    """Small steps come fast, and it takes more of them to ride out a pause of the consumer's."""
+    nbytes = sum(block.box.size * block.dtype.itemsize for block in blocks)
+    return min(max(16 * MIB // max(nbytes, 1), 4), 16)
 
 
 def _setting(name: str, parser: Parser, value: object) -> Any:

@@ -55,10 +55,14 @@ def prepare_steps(
     names: Sequence[str],
     request: Request,
     listen: Listener,
+    seam: Listener,
     storage: Storage,
     store: ZarrSource | None,
 ) -> Change | None:
-    """Return what storing the variables in `names` at these steps changes."""
+    """Return what storing the variables in `names` at these steps changes.
+
+    `seam` hears how the steps fit on to those of the store.
+    """
     before = dropped_steps(store)
     dropped = {*(before or ()), *stream.dropped}
     if store is None:
@@ -68,9 +72,8 @@ def prepare_steps(
         stored = load(store, STEP)
         steps = _placeable(steps, stored, listen)
         dropped = set(np.setdiff1d(np.array([*dropped], np.int64), stored).tolist())
-        change = (
-            _appended(StepSource(stream, steps, names), store, request, listen) if steps else None
-        )
+        new = StepSource(stream, steps, names)
+        change = _appended(new, store, request, seam) if steps else None
     now = sorted(dropped - {step.number for step in steps})
     if change is None and store and now != (before or []):
         change = Change(store, {})

@@ -6,6 +6,7 @@ keeps the blocks until the consumer takes that step. Only then does Dask learn o
 
 import contextlib
 import dataclasses
+import importlib
 import secrets
 import socket
 import threading
@@ -15,6 +16,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from nc2zarr.buffers import bytes_of
 from nc2zarr.errors import Nc2zarrError, RefusedError
 from nc2zarr.executors.shelf import Reference, Shelf
 from nc2zarr.insitu.link import Link, LinkError, Message, failure_message, start_thread
@@ -31,13 +33,17 @@ _GREETING_BYTES = 1024
 _depots: dict[Door, "Depot"] = {}
 
 
-def open_depot(run: str, shelf: Shelf | None, timeout: float, dask_worker: "Worker") -> Door:
+def open_depot(
+    run: str, shelf: Shelf | None, timeout: float, modules: Iterable[str], dask_worker: "Worker"
+) -> Door:
     """Start a run's depot. `Client.run` calls this on every worker."""
     if any(depot.awaits_ranks(dask_worker) for depot in list(_depots.values())):
         raise RefusedError(
             "Another consumer is already waiting for a simulation on this cluster. "
             "Close it, or start its simulation first."
         )
+    for module in modules:
+        importlib.import_module(module)
     return Depot(run, shelf, timeout, dask_worker).door
 
 
@@ -122,8 +128,17 @@ class Depot:
                 piece = self.piece(tuple(key), (slice(*span) for span in spans))
             except Nc2zarrError as error:
                 return link.send(failure_message(error))
-            link.send({"op": "piece"}, np.ascontiguousarray(piece).reshape(-1).view(np.uint8).data)
+            if not piece.flags.c_contiguous:
+                piece = self._gathered(piece)
+            link.send({"op": "piece"}, bytes_of(piece).data)
         return None
+
+    def _gathered(self, piece: Array) -> Array:
+        """Return a contiguous copy. Its memory's size is rounded up, so that few sizes are kept."""
+        memory = self._pool.take(1 << (piece.nbytes - 1).bit_length())
+        copy = memory[: piece.nbytes].view(piece.dtype).reshape(piece.shape)
+        copy[...] = piece
+        return copy
 
     def _serve_rank(self, link: Link, timeout: float) -> None:
         description = link.receive()
@@ -141,7 +156,7 @@ class Depot:
             with self._lock:
                 if message["op"] == "fail":
                     self._report(message)
-                elif self._tally and rank in self._latest:
+                elif self._tally and self._latest.pop(rank, None) is not None:
                     self._announce(self._tally.finish(rank))
                 self._ranks.remove(link)
             link.send({"op": "closed"})
@@ -198,6 +213,8 @@ class Depot:
         """Tell the consumer which rank is furthest behind, and how far the first has come."""
         if self._worker.status.name in ("closing", "closed", "failed"):
             self._fail(Nc2zarrError(f"The Dask worker {self.door.worker} was shut down."))
+            if self._consumer:
+                self._consumer.close()
         reached = [(step, rank) for rank, step in list(self._latest.items())]
         return {"last": min(reached), "first": max(reached)} if reached else {}
 

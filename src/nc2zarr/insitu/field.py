@@ -69,6 +69,8 @@ class Block:
 
     def interior(self, block: Any) -> Array:
         """Return a view of a published buffer without its ghost cells."""
+        if type(block) is np.ndarray and block.shape == self.padded and block.dtype == self.dtype:
+            return block[self.inner]  # type: ignore[no-any-return]
         values = np.asarray(block)
         if values.dtype != self.dtype and values.dtype.newbyteorder("=") != self.dtype:
             raise RefusedError(

@@ -1,6 +1,7 @@
 """Write a running simulation's steps to a store: one run of the pipeline for each batch."""
 
 import contextlib
+import importlib
 import os
 import time
 from collections.abc import Sequence
@@ -14,6 +15,7 @@ from nc2zarr import machine
 from nc2zarr.errors import Nc2zarrError, RefusedError
 from nc2zarr.executors.base import Executor
 from nc2zarr.executors.choose import open_executor, planned_resources
+from nc2zarr.executors.dask import DaskExecutor
 from nc2zarr.executors.scheduler import connected
 from nc2zarr.insitu.backlog import Backlog
 from nc2zarr.insitu.changes import check_continues, prepare_steps
@@ -36,6 +38,9 @@ from nc2zarr.workflows.pipeline.report import Report
 from nc2zarr.workflows.pipeline.run import write_store
 
 _SUMMED = ("raw_bytes", "stored_bytes", "chunks_checked", "values_compared")
+# Imported while the simulation starts. During the first commit that would hold up the next steps.
+_WORKERS_NEED = ("nc2zarr.engine.copy", "nc2zarr.engine.check", "nc2zarr.insitu.source")
+_SAMPLES_NEED = "zarr"
 
 
 @dataclass
@@ -96,13 +101,19 @@ def ingest_run(
             where = os.fspath(client)
             scheduler_address(where, options.streaming.timeout)
             client = stack.enter_context(connected(where))
-        stream = stack.enter_context(Stream(client, options.streaming, options.passing))
+        stream = stack.enter_context(
+            Stream(client, options.streaming, options.passing, _WORKERS_NEED)
+        )
         listen(Notice(f"Waiting for a simulation, with {counted(len(stream.doors), 'worker')}."))
         resources = planned_resources(request.cluster, request.resources, client=client)
         request = replace(request, resources=resources)
         executor = stack.enter_context(
             open_executor(request.cluster, resources, listen, paths=[output], client=client)
         )
+        if isinstance(executor, DaskExecutor):
+            # Dask would wait for another worker, but the blocks have gone with the lost one.
+            executor.watch.alarm = stream.check_workers
+        importlib.import_module(_SAMPLES_NEED)
         step = _chosen(stream, request, needed)
         request = replace(request, layout=open_ended(request.layout, step))
         writer = _Writer(output, stream, step, request, executor, client, report, listen)
@@ -163,7 +174,7 @@ class _Writer:
         arrays = [name for name in self.step.variables if name in catalog.arrays]
         blocks = sum(len(catalog.arrays[name].blocks) for name in arrays)
         memory = self.request.resources.max_memory or machine.default_memory()
-        most = steps_at_once(self.step, blocks, len(self.stream.doors), memory)
+        sizes = steps_at_once(self.step, blocks, len(self.stream.doors), memory)
 
         def take() -> Step | None:
             if step := self.stream.take():
@@ -171,12 +182,13 @@ class _Writer:
             return step
 
         self.stream.start(arrays)
-        with contextlib.closing(Backlog(take, most)) as backlog:
+        with contextlib.closing(Backlog(take, sizes[-1])) as backlog:
             # The first commit does not wait, so that a fault in the options shows at once.
-            count, patience = most, 0.0
-            while self._commit(backlog.next(count, patience)):
+            counts: Sequence[int] = sizes
+            patience = 0.0
+            while self._commit(backlog.next(counts, patience)):
                 plan, patience = self.report.plan, commit_every
-                count = ending_on_an_edge(most, plan) if plan else most
+                counts = ending_on_an_edge(sizes, plan) if plan else sizes
         if backlog.failure:
             raise backlog.failure
         if self.report.last_step is None:
@@ -197,7 +209,9 @@ class _Writer:
     def _write(self, steps: Sequence[Step]) -> None:
         request, self.report.dropped_steps = self.request, list(self.stream.dropped)
         names = list(self.step.variables)
-        prepare = partial(prepare_steps, self.stream, steps, names, request, self._hear)
+        # Where a run joins a store there may be news. Within it, steps skip as they please.
+        seam = self._hear if self.report.last_step is None else ignore
+        prepare = partial(prepare_steps, self.stream, steps, names, request, self._hear, seam)
         running: dict[str, Any] = {"executor": self.executor, "client": self.client}
         self.report.add(write_store(self.output, prepare, request, self._hear, **running))
         self.request = _appending(request)

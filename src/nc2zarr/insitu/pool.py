@@ -7,19 +7,24 @@ from collections import deque
 import numpy as np
 
 from nc2zarr.model.schema import Array
+from nc2zarr.model.sizes import MIB
+
+# How many idle buffers of one size are kept: those that fill one commit, within these bounds.
+_SPARE_BYTES, _LEAST_SPARE, _MOST_SPARE = 256 * MIB, 4, 1024
 
 
 class Pool:
     """Lends byte arrays. One comes back by itself when the last view of it is gone."""
 
-    def __init__(self, spare: int = 8) -> None:
-        self._spare = spare
+    def __init__(self) -> None:
         self._free: dict[int, deque[Array]] = {}
         self._lock = threading.Lock()
 
     def take(self, nbytes: int) -> Array:
         with self._lock:
-            free = self._free.setdefault(nbytes, deque(maxlen=self._spare))
+            if (free := self._free.get(nbytes)) is None:
+                spare = min(max(_SPARE_BYTES // nbytes, _LEAST_SPARE), _MOST_SPARE)
+                free = self._free[nbytes] = deque(maxlen=spare)
             memory = free.pop() if free else np.empty(nbytes, np.uint8)
         # Through a memoryview, so that numpy makes views refer to `lent` and not past it.
         lent = np.frombuffer(memory.data, np.uint8)

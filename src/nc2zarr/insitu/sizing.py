@@ -1,10 +1,11 @@
 """Sizes for a run of unknown length: what to plan for, and how many steps to write at once."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 from nc2zarr.errors import RefusedError
 from nc2zarr.insitu.field import STEP
+from nc2zarr.model.box import ceil_div
 from nc2zarr.model.plan import Plan
 from nc2zarr.model.schema import Schema
 from nc2zarr.model.sizes import MIB
@@ -14,16 +15,22 @@ from nc2zarr.workflows.planning import read_plan
 
 # The most that one worker holds for one commit. As much again gathers meanwhile.
 BATCH_BYTES = 256 * MIB
+# From this much for each worker, a commit is worth its fixed cost, and need not wait for more.
+_WORTH_BYTES = 32 * MIB
 MOST_STEPS = 1000
 # Every block that is held is a key in the scheduler.
 _MOST_BLOCKS = 50_000
 _SERIES = Layout(chunks={STEP: 4096}, shards="none")
 
 
-def steps_at_once(step: Schema, blocks: int, workers: int, memory: int) -> int:
-    """`step` describes one step, which comes in so many `blocks`. `memory` is one worker's."""
+def steps_at_once(step: Schema, blocks: int, workers: int, memory: int) -> range:
+    """Return how many steps a commit may take, if it is not for the time that they have waited.
+
+    `step` describes one step, which comes in so many `blocks`. `memory` is one worker's.
+    """
     fitting = workers * min(BATCH_BYTES, memory // 2) // _step_bytes(step)
-    return max(min(fitting, _MOST_BLOCKS // blocks, MOST_STEPS), 1)
+    most = max(min(fitting, _MOST_BLOCKS // blocks, MOST_STEPS), 1)
+    return range(min(ceil_div(workers * _WORTH_BYTES, _step_bytes(step)), most), most + 1)
 
 
 def _step_bytes(step: Schema) -> int:
@@ -73,11 +80,12 @@ def _from_plan(layout: Layout, path: str, step: Schema) -> Layout:
     return Layout(zarr_format=saved.zarr_format, grow={STEP: length}, variable=own)
 
 
-def ending_on_an_edge(count: int, plan: Plan) -> int:
-    """Shorten the batch after `plan`'s so that it fills its last objects, if it reaches them."""
+def ending_on_an_edge(counts: range, plan: Plan) -> Sequence[int]:
+    """Choose the sizes for the batch after `plan`'s that leave no object to be written again."""
     arrays = [array for array in plan.variables.values() if array.dims[:1] == (STEP,)]
     if not arrays:
-        return count
+        return counts
     largest = max(arrays, key=lambda array: array.nbytes)
-    beyond = (largest.shape[0] + count) % largest.final.objects[0]
-    return count - beyond if beyond < count else count
+    edge = largest.final.objects[0]
+    filling = range(edge - largest.shape[0] % edge, counts.stop, edge)
+    return [n for n in filling if n in counts] or filling[-1:] or counts[-1:]

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from nc2zarr.buffers import borrow, bytes_of
 from nc2zarr.errors import RefusedError
 from nc2zarr.insitu.catalog import Catalog
 from nc2zarr.insitu.depot import local_depot
@@ -94,8 +95,9 @@ def _fetch(door: Door, pieces: Sequence[_Piece]) -> None:
         for _, _, target in pieces:
             if (message := link.receive())["op"] == "fail":
                 raise failure_from(message)
-            landing = target if target.flags.c_contiguous else np.empty(target.shape, target.dtype)
-            link.receive_into(landing.reshape(-1).view(np.uint8).data)
+            fits = target.flags.c_contiguous
+            landing = target if fits else borrow("piece", target.shape, target.dtype)
+            link.receive_into(bytes_of(landing).data)
             if landing is not target:
                 target[...] = landing
 

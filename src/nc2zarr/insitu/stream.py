@@ -7,7 +7,7 @@ import os
 import threading
 import uuid
 from collections import deque
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Self
 
@@ -36,9 +36,14 @@ class Step:
 
 
 class Stream:
-    """One thread calls `take`. Others, one for each worker, listen."""
+    """One thread calls `take`. Others, one for each worker, listen.
 
-    def __init__(self, client: Client, streaming: Streaming, passing: Passing) -> None:
+    The workers import `modules` first, so that no rank has to wait for that.
+    """
+
+    def __init__(
+        self, client: Client, streaming: Streaming, passing: Passing, modules: Sequence[str]
+    ) -> None:
         self.run = uuid.uuid4().hex[:16]
         self.dropped: list[int] = []
         self._client, self._streaming = client, streaming
@@ -55,12 +60,12 @@ class Stream:
         self._offered = self._closed = False
         self._cleanup = contextlib.ExitStack()
         try:
-            self._open(passing)
+            self._open(passing, modules)
         except BaseException as error:
             self.close(error)
             raise
 
-    def _open(self, passing: Passing) -> None:
+    def _open(self, passing: Passing, modules: Sequence[str]) -> None:
         client, timeout = self._client, self._streaming.timeout
         if self._streaming.when:
             parse(self._streaming.when)
@@ -70,7 +75,7 @@ class Stream:
         shelf = self._cleanup.enter_context(open_shelf(passing, folder, timeout))
         try:
             client.wait_for_workers(1, timeout)
-            doors = client.run(open_depot, self.run, shelf, timeout)
+            doors = client.run(open_depot, self.run, shelf, timeout, modules)
         except (OSError, ImportError) as error:
             raise Nc2zarrError(
                 f"No Dask worker is ready ({error}). Start one, with nc2zarr installed."
@@ -93,6 +98,11 @@ class Stream:
 
     def door_of(self, rank: int) -> Door:
         return self.doors[rank % len(self.doors)]
+
+    def check_workers(self) -> None:
+        """Raise if a worker has been lost, and with it its share of the steps that were taken."""
+        for error in list(self._lost.values()):
+            raise copy.copy(error)
 
     def catalog(self) -> Catalog:
         """Wait for every rank's description."""

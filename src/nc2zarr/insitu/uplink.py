@@ -1,7 +1,11 @@
 """A rank's connection to its worker: sends in the background, and counts steps in flight."""
 
+import contextlib
+import os
 import queue
+import sys
 import threading
+from collections import defaultdict
 from typing import Any
 
 import numpy as np
@@ -10,11 +14,7 @@ from nc2zarr.errors import Nc2zarrError
 from nc2zarr.executors.shelf import Shelf
 from nc2zarr.insitu.link import LinkError, Message, failure_from, failure_message, start_thread
 from nc2zarr.insitu.offer import find_worker
-from nc2zarr.insitu.pool import Pool
 from nc2zarr.model.schema import Array, DType
-
-# The allocator itself reuses smaller buffers.
-_POOLED_BYTES = 128 * 1024
 
 
 class Uplink:
@@ -26,7 +26,8 @@ class Uplink:
         self._changed = threading.Condition()
         self._in_flight: set[int] = set()
         self._outbox: queue.SimpleQueue[tuple[Message, Array | None]] = queue.SimpleQueue()
-        self._pool = Pool()
+        # Copies that were sent, by array and order. A fresh one costs more in page faults.
+        self._spare: defaultdict[tuple[str, str], list[Array]] = defaultdict(list)
         self._error: Nc2zarrError | None = None
         self._dismissed = False
         self._shelf: Shelf | None = None
@@ -50,26 +51,24 @@ class Uplink:
 
     def admit(self, step: int, *, wait: bool) -> bool:
         """Count a step as in flight, if there is room for it or once there is."""
-        with self._changed:
-            if wait and len(self._in_flight) >= self._buffer:
+        # Only the caller's thread adds, so room that it has seen stays.
+        if wait and len(self._in_flight) >= self._buffer:
+            with self._changed:
                 self._changed.wait_for(
                     lambda: not self.wanted() or len(self._in_flight) < self._buffer
                 )
-            if len(self._in_flight) >= self._buffer:
-                return False
-            self._in_flight.add(step)
-            return True
+        if len(self._in_flight) >= self._buffer:
+            return False
+        self._in_flight.add(step)
+        return True
 
     def send_block(self, name: str, step: int, values: Array, dtype: DType) -> None:
         """Queue a copy. Column-major values stay so, which spares the rank a transposition."""
-        if values.nbytes < _POOLED_BYTES:
-            copy = values.astype(dtype, order="K")
-        else:
-            strides = [abs(s) for s, n in zip(values.strides, values.shape, strict=True) if n > 1]
-            order: Any = "F" if strides[0] < strides[-1] else "C"
-            copy = self._pool.take(values.nbytes).view(dtype).reshape(values.shape, order=order)
-            copy[...] = values
-        self._outbox.put(({"op": "block", "name": name, "step": step}, copy))
+        order: Any = "C" if values.flags.c_contiguous else _nearest_order(values)
+        spare = self._spare[name, order]
+        copy = spare.pop() if spare else np.empty(values.shape, dtype, order)
+        copy[...] = values
+        self._outbox.put(({"op": "block", "name": name, "step": step, "order": order}, copy))
 
     def seal(self, step: int, names: list[str], dropped: bool) -> None:
         self._outbox.put(({"op": "seal", "step": step, "names": names, "dropped": dropped}, None))
@@ -82,9 +81,10 @@ class Uplink:
             self._listener.join()
         finally:
             self._link.close()
-            self._pool = Pool()
+            self._spare.clear()
 
     def _send_all(self) -> None:
+        _give_way()
         last = False
         while not last:
             message, copy = self._outbox.get()
@@ -104,20 +104,16 @@ class Uplink:
         if copy is None:
             self._link.send(message)
             return
-        order: Any = "F" if copy.flags.f_contiguous else "C"
-        data = copy.ravel(order).view(np.uint8).data
-        message |= {
-            "shape": copy.shape,
-            "dtype": copy.dtype.str,
-            "order": order,
-            "bytes": len(data),
-        }
+        data = copy.ravel(message["order"]).view(np.uint8).data
+        message |= {"shape": copy.shape, "dtype": copy.dtype.str, "bytes": len(data)}
         if self._shelf and len(data) > self._shelf.threshold:
             self._link.send(message | {"reference": self._door.pack(self._shelf.put(data))})
         else:
             self._link.send(message, data)
+        self._spare[message["name"], message["order"]].append(copy)
 
     def _listen(self) -> None:
+        _give_way()
         try:
             while (message := self._link.receive())["op"] != "closed":
                 self._hear(message)
@@ -145,3 +141,15 @@ class Uplink:
             if not (self._dismissed or self._error):
                 self._error = error
             self._changed.notify_all()
+
+
+def _give_way() -> None:
+    """Keep this thread's share of the core, but let it not push the solver aside as it wakes."""
+    if sys.platform == "linux":
+        with contextlib.suppress(OSError):
+            os.sched_setscheduler(0, os.SCHED_BATCH, os.sched_param(0))
+
+
+def _nearest_order(values: Array) -> str:
+    strides = [abs(s) for s, n in zip(values.strides, values.shape, strict=True) if n > 1]
+    return "F" if strides[0] < strides[-1] else "C"
