@@ -68,6 +68,7 @@ def planned(*arguments):
 def test_the_budget_decides_between_one_pass_reading_again_and_staging(maps):
     def route(budget):
         plan = planned("rechunk", maps, "out.zarr", *SERIES, "--max-memory", budget)
+        assert plan["passes"] == 1 + len(plan["stages"])
         return len(plan["stages"]), plan["decodes"] > 1
 
     assert route("1GiB") == (0, False)

@@ -143,6 +143,16 @@ def test_rechunk_carries_formulas_and_renews_statistics(strategy):
     assert_speed_is_right("r.zarr", strategy)
 
 
+@each_strategy
+def test_plan_and_rechunk_agree_on_the_formulas_of_a_store_that_is_edited(strategy):
+    convert("--derive", SPEED, "--derive-strategy", strategy)
+    flags = ("--keep-bits", "u=10")
+    planned = run_json("plan", "s.zarr", *flags)["variables"]
+    assert planned == run_json("rechunk", "s.zarr", "r.zarr", *flags)["plan"]["variables"]
+    copy = with_formulas("r.zarr")
+    np.testing.assert_allclose(copy.speed, np.hypot(copy.u, copy.v), rtol=2**-10)
+
+
 @pytest.mark.parametrize("strategy", ["store", "stats"])
 def test_resume_finishes_a_derived_variable(strategy, monkeypatch):
     flags = ("--derive", SPEED, "--derive-strategy", strategy, "--workers", 4)

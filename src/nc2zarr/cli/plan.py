@@ -51,7 +51,8 @@ def command(
     With no INPUT and no --shape, it plans for the NetCDF files in the current folder, or else for
     a year of ERA5.
     """
-    from nc2zarr.cli.plan_view import plan_document, show_plan
+    from nc2zarr.cli.plan_view import show_plan
+    from nc2zarr.planners.figures import plan_document
     from nc2zarr.workflows.planning import save_plan
     from nc2zarr.workflows.preview import preview
 

@@ -1,11 +1,9 @@
 """A plan as people read it: in a few lines for `convert`, and in full for `plan`."""
 
 from collections import defaultdict
-from typing import Any
 
 from nc2zarr.cli.terminal import Terminal
 from nc2zarr.model.plan import Pass, Plan, VariablePlan
-from nc2zarr.model.plan_json import plan_to_json
 from nc2zarr.model.sizes import MIB, counted, format_duration, format_shape, format_size
 from nc2zarr.planners.cost import FILE_SYSTEMS, predict
 from nc2zarr.planners.regions import imbalance
@@ -121,22 +119,3 @@ def show_plan(terminal: Terminal, plan: Plan) -> None:
         terminal.say(f"\nShown only with --json: {_listed(others, 12)}")
     for note in plan.notes:
         terminal.say(f"\n{note}")
-
-
-def plan_document(plan: Plan) -> dict[str, Any]:
-    """Return the saved form of a plan, with the figures that `show_plan` gives."""
-    document = {**plan_to_json(plan), "scratch_bytes": plan.scratch_bytes}
-    for names, variable in _kinds(plan):
-        figures = {
-            "chunk_bytes": variable.chunk_bytes,
-            "files": variable.files,
-            "imbalance": imbalance(variable.final.regions, plan.workers),
-            "passes": len(variable.passes),
-            "source_decodes": variable.passes[0].decodes,
-            "moved_bytes": variable.moved_bytes,
-            "scratch_bytes": variable.scratch_bytes,
-            "reads": {read: predict(variable, read, plan.fs)._asdict() for read in _READS},
-        }
-        for name in names:
-            document["variables"][name] |= figures
-    return document

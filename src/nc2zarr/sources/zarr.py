@@ -15,7 +15,7 @@ from nc2zarr.store.array import ChunkReader, DamagedChunkError, StoredArray
 from nc2zarr.store.attributes import decode_attributes
 from nc2zarr.store.catalog import METADATA_NAMES, OURS, Catalog, join, read_catalog
 from nc2zarr.store.checksum import checksum
-from nc2zarr.store.commit import is_unfinished
+from nc2zarr.store.commit import is_unfinished, say_unfinished
 from nc2zarr.store.freshness import stamp
 from nc2zarr.store.manifest import Manifest, meaning_of, read_manifest
 from nc2zarr.store.metadata import variable_of
@@ -191,9 +191,7 @@ def _finished(storage: Storage) -> tuple[Storage, Catalog]:
         if not is_unfinished(storage):
             raise BadInputError(f"The repository {storage} has nothing on its main branch.")
     if not (catalog and catalog.consolidated) and is_unfinished(storage):
-        raise BadInputError(
-            f"{storage} is unfinished. Run the command that began it again, with --resume."
-        )
+        raise BadInputError(say_unfinished(storage))
     if catalog is None:
         raise BadInputError(
             f"{storage} is not a Zarr store: it has no zarr.json, .zgroup or .zarray. "

@@ -4,6 +4,7 @@ Failures of the medium are raised as `OSError`, and a missing key as `FileNotFou
 Implementations mark their transfers with `timing.timed`.
 """
 
+from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator, Sequence
 from typing import TYPE_CHECKING, NamedTuple, Protocol
 
@@ -42,6 +43,14 @@ def send(upload: Upload, pieces: Iterable[Bytes]) -> Entry:
     except BaseException:
         upload.abort()
         raise
+
+
+class Deferring(ABC):
+    """A storage whose writes return before the object is in its place."""
+
+    @abstractmethod
+    def settle(self, entries: Iterable[Entry]) -> list[Entry]:
+        """Wait until these objects are there, and describe them as the destination does."""
 
 
 class Storage(Protocol):

@@ -14,7 +14,7 @@ from typing import IO, Any
 
 from nc2zarr.model.sizes import GIB
 from nc2zarr.pulse import pulse
-from nc2zarr.storage.base import Bytes, Entry, Storage, Upload, send
+from nc2zarr.storage.base import Bytes, Deferring, Entry, Storage, Upload, send
 from nc2zarr.storage.drain import Drain, pour
 from nc2zarr.storage.scratch import find_scratch
 from nc2zarr.timing import timed
@@ -102,7 +102,7 @@ def _unless_full() -> Iterator[None]:
 
 
 @dataclass(frozen=True)
-class StagedStorage:
+class StagedStorage(Deferring):
     """What is written is not at the destination, nor safe from the job's end, until `settle`.
 
     Everything but writing goes to the destination.
@@ -134,7 +134,6 @@ class StagedStorage:
         return send(self.upload(key), [data])
 
     def settle(self, entries: Iterable[Entry]) -> list[Entry]:
-        """Wait until these objects are drained, and describe them as the destination does."""
         with timed("drain"):
             return [self._drained(entry) for entry in entries]
 

@@ -50,6 +50,14 @@ def is_unfinished(storage: Storage) -> bool:
     return bool(job and job.mode == "create") or has_commit(storage)
 
 
+def say_unfinished(storage: Storage) -> str:
+    """Tell someone who wants to read such a store what to do."""
+    return (
+        f"{storage} is unfinished. Run the command that began it again with --resume, or "
+        "`nc2zarr finalize` after a template."
+    )
+
+
 def commit_in_place(
     storage: Storage, rounds: Rounds, obsolete: Sequence[str], durable: bool
 ) -> None:

@@ -4,7 +4,7 @@ import numpy as np
 
 from nc2zarr.model.box import Box, Index, grid_shape
 from nc2zarr.model.schema import Array
-from nc2zarr.storage.base import Bytes, Entry
+from nc2zarr.storage.base import Bytes, Deferring, Entry
 from nc2zarr.store.array import ABSENT, StoredArray, index_bytes
 from nc2zarr.store.spec import Sharding
 from nc2zarr.timing import timed
@@ -67,8 +67,10 @@ class ChunkWriter:
 
     def settle(self) -> dict[Index, Entry]:
         """Return the finished objects by their place, once any staging has drained them."""
-        settle = getattr(self._array.storage, "settle", list)
-        return dict(zip(self._written, settle(self._written.values()), strict=True))
+        storage = self._array.storage
+        if not isinstance(storage, Deferring):
+            return self._written
+        return dict(zip(self._written, storage.settle(self._written.values()), strict=True))
 
     def abort(self) -> None:
         """Drop the shards that are not whole."""

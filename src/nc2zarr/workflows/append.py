@@ -57,7 +57,9 @@ def prepare_append(
         if store.manifest and set(files) <= set(store.manifest.sources):
             return None
         # The manifest notes files that add nothing too, so that they are not opened every night.
-        change = Change(with_files(store, files), {})
+        change = Change(
+            with_files(store, files), {}, only_notes_files=not request.derivation.derive
+        )
     change = replace(change, extras=with_append(store, reading, change.source.schema))
     return with_derived(change, request, itself, listen, store=store)
 

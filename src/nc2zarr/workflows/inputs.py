@@ -15,7 +15,7 @@ from nc2zarr.sources.formats import open_files
 from nc2zarr.sources.listing import expand, names_a_store
 from nc2zarr.sources.zarr import ZarrInput
 from nc2zarr.storage.open import open_storage
-from nc2zarr.store.commit import is_unfinished
+from nc2zarr.store.commit import is_unfinished, say_unfinished
 from nc2zarr.store.staleness import disagreements
 
 
@@ -32,6 +32,12 @@ def open_inputs(
     One input that nothing edits is returned as it is, so a Zarr store gives a `ZarrSource`.
     """
     opened = open_each(expand(inputs, remote), reading, remote, listen)
+    return combined(opened, reading, listen, keep)
+
+
+def combined(
+    opened: Sequence[Source], reading: Reading, listen: Listener, keep: Collection[str]
+) -> Source:
     if not opened:
         raise BadInputError("None of the inputs can be read, so there is nothing to go on with.")
     if len(opened) == 1 and reading == Reading():
@@ -76,10 +82,7 @@ def _open_store(location: str, remote: Remote, listen: Listener) -> Source | Bad
     try:
         store = ZarrInput(storage)
         if is_unfinished(storage):
-            raise BadInputError(
-                f"{storage} is unfinished. Run the command that began it again with --resume, or "
-                "`nc2zarr finalize` after a template."
-            )
+            raise BadInputError(say_unfinished(storage))
         stale = disagreements(store.storage, store.catalog, store.catalog.nodes)
     except BadInputError as error:
         return error

@@ -70,18 +70,12 @@ def _for_this_machine(plan: Plan, request: Request, store: str) -> Plan:
 def _read_schema(
     inputs: Sequence[str], request: Request, store: str, listen: Listener
 ) -> tuple[Schema, Sequence["Costs"]]:
-    from nc2zarr.workflows.derive.hooks import (
-        needed_inputs,
-        reading_for,
-        strategy_costs,
-        with_derived,
-    )
-    from nc2zarr.workflows.inputs import open_inputs
+    from nc2zarr.workflows.convert import open_for
+    from nc2zarr.workflows.derive.hooks import strategy_costs, with_derived
     from nc2zarr.workflows.pipeline.change import Change
 
-    keep = needed_inputs(request)
-    source = open_inputs(inputs, reading_for(request), request.remote, listen, keep=keep)
-    change = with_derived(Change(source), request, store, listen)
+    source, copied = open_for(inputs, request, listen)
+    change = with_derived(Change(source), request, store, listen, store=copied)
     return change.source.schema, strategy_costs(source, request, store)
 
 

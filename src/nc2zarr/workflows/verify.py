@@ -21,7 +21,7 @@ from nc2zarr.options.verifying import VerifyRequest
 from nc2zarr.sources.base import Source
 from nc2zarr.sources.zarr import ZarrSource
 from nc2zarr.storage.open import open_storage
-from nc2zarr.store.commit import is_unfinished
+from nc2zarr.store.commit import is_unfinished, say_unfinished
 from nc2zarr.store.staleness import disagreements
 from nc2zarr.workflows.derive.hooks import expected, needed_inputs, reading_for
 from nc2zarr.workflows.differences import (
@@ -111,10 +111,7 @@ def verify(
 def _finished_store(location: str, request: VerifyRequest) -> ZarrSource:
     storage = open_storage(location, request.remote)
     if is_unfinished(storage):
-        raise VerificationError(
-            f"{storage} is unfinished. Run the command that began it again with --resume, or "
-            "`nc2zarr finalize` after a template."
-        )
+        raise VerificationError(say_unfinished(storage))
     return ZarrSource(storage)
 
 

@@ -19,6 +19,7 @@ class Change:
 
     `unstored` variables get manifest records, but neither objects nor metadata. `like` gives a
     new variable the chunks and shards of another. `extras` are sections to set in the manifest.
+    A change that `only_notes_files` gives readers nothing new.
     """
 
     source: Source
@@ -27,3 +28,4 @@ class Change:
     extras: Mapping[str, Any] = field(default_factory=dict)
     like: Mapping[str, str] = field(default_factory=dict)
     stretches: Mapping[str, Sequence[Box]] = field(default_factory=dict)
+    only_notes_files: bool = False

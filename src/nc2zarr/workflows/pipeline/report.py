@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, Literal
 
 from nc2zarr.model.plan import Plan
-from nc2zarr.model.plan_json import plan_to_json
+from nc2zarr.planners.figures import plan_document
 
 if TYPE_CHECKING:
     from nc2zarr.workflows.profile import ProfileSummary
@@ -59,7 +59,7 @@ class Report:
         return {
             **vars(self),
             "ratio": self.ratio,
-            "plan": plan_to_json(self.plan) if self.plan else None,
+            "plan": plan_document(self.plan) if self.plan else None,
             "profile": self.profile.to_json() if self.profile else None,
         }
 

@@ -96,12 +96,8 @@ def conclude(work: Work, runner: Runner) -> None:
     with timing_step(work.report, "commit"):
         commit_work(work)
     work.report.status = "updated" if work.job.mode == "update" else "written"
-    if (
-        work.store
-        and work.job.sources
-        and not (work.job.plan.variables or work.request.derivation.derive)
-    ):
-        work.report.status = "unchanged"  # an append has only noted files that add nothing
+    if work.change.only_notes_files and not work.job.plan.variables:
+        work.report.status = "unchanged"
     save_profile(work, runner)
 
 
