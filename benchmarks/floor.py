@@ -2,9 +2,10 @@
 
     python floor.py ARRAY_FOLDER SOURCE...
 
-On all cores, with reused buffers, it reads the sources and inflates their chunks; then it reads and
-decodes each chunk of a finished, unsharded array, encodes it again and writes it. It leaves out
-start-up, moving values between the two layouts, checksums and statistics.
+A SOURCE is a NetCDF file, or the folder of a Zarr v2 array. On all cores, with reused buffers, it
+reads the sources and decodes their chunks; then it reads and decodes each chunk of a finished,
+unsharded array, encodes it again and writes it. It leaves out start-up, headers, moving values
+between the two layouts, stages, checksums and statistics.
 """
 
 import json
@@ -19,12 +20,13 @@ from pathlib import Path
 
 import h5py
 import numpy as np
-from numcodecs import blosc
 
 from nc2zarr.sources.netcdf import filters
+from nc2zarr.store import blosc
 
 PIECE = 1 << 20
 HELD = threading.local()
+LZ4 = {"cname": "lz4", "clevel": 5, "shuffle": 1}
 
 
 def buffer(name, nbytes):
@@ -40,7 +42,18 @@ def read(path, offset, nbytes):
     return data[:count]
 
 
-def source_jobs(path):
+def decode(path, nbytes):
+    return blosc.decompress(read(path, 0, path.stat().st_size), buffer("values", nbytes))
+
+
+def array_jobs(array):
+    meta = json.loads((array / ".zarray").read_text())
+    nbytes = math.prod(meta["chunks"]) * np.dtype(meta["dtype"]).itemsize
+    for path in array.glob("[0-9]*"):
+        yield lambda path=path: decode(path, nbytes)
+
+
+def file_jobs(path):
     """Yield a call for each deflated chunk of `t`, or else for each piece of the file."""
     chunks = []
     if h5py.is_hdf5(path):
@@ -63,26 +76,24 @@ def store_jobs(array, copy):
     nbytes = math.prod(meta["chunk_grid"]["configuration"]["chunk_shape"]) * dtype.itemsize
 
     def both_ways(number, path):
-        values = buffer("values", nbytes)
-        blosc.decompress(read(path, 0, path.stat().st_size), values)
-        packed = blosc.compress(values.view(dtype), b"lz4", 5, blosc.SHUFFLE)
-        (copy / str(number)).write_bytes(packed)
+        (copy / str(number)).write_bytes(blosc.compress(LZ4, decode(path, nbytes).view(dtype)))
 
     for item in enumerate(path for path in (array / "c").rglob("*") if path.is_file()):
         yield lambda item=item: both_ways(*item)
 
 
 def main(array, sources):
-    blosc.use_threads = False
     copy = array.with_name("floor")
     copy.mkdir()
-    jobs = [job for path in sources for job in source_jobs(path)] + list(store_jobs(array, copy))
+    jobs = [job for path in sources for job in (array_jobs if path.is_dir() else file_jobs)(path)]
+    jobs += store_jobs(array, copy)
     cores = os.cpu_count()
 
     def share(first):
         for job in jobs[first::cores]:
             job()
 
+    os.sync()
     began = time.perf_counter()
     with ThreadPoolExecutor(cores) as pool:
         list(pool.map(share, range(cores)))
@@ -91,4 +102,4 @@ def main(array, sources):
 
 
 if __name__ == "__main__":
-    main(Path(sys.argv[1]), sys.argv[2:])
+    main(Path(sys.argv[1]), list(map(Path, sys.argv[2:])))

@@ -47,8 +47,15 @@ def take_turns(
     for _ in range(repeat):
         for name, command in commands.items():
             before()
+            os.sync()  # or the kernel would write out an earlier run during this one
             costs[name].append(measure(command))
     return {name: min(runs) for name, runs in costs.items()}
+
+
+def floor(array: Path, sources: Sequence[Path], repeat: int) -> float:
+    """Return the least time in which a finished, unsharded array could have been made."""
+    command = [sys.executable, Path(__file__).with_name("floor.py"), array, *sources]
+    return min(float(subprocess.check_output(command)) for _ in range(repeat))
 
 
 def remove(path: Path) -> None:

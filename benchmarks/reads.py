@@ -1,6 +1,6 @@
 """Cold reads through xarray: our layouts against the deflated source and xarray's own layouts.
 
-    python benchmarks/reads.py [--folder DIR] [--days 30] [--source FILE.nc]
+    python benchmarks/reads.py [--folder DIR] [--days 30] [--grid 64x128] [--source FILE.nc]
 
 `--source` takes a deflated NetCDF file in place of the sample.
 """
@@ -81,14 +81,15 @@ def report(everything, maps):
 def main():
     parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
     parser.add_argument("--folder", help="where to write; the default is the temporary folder")
-    parser.add_argument("--days", type=int, default=30, help="a day is 10 MB")
+    parser.add_argument("--days", type=int, default=30, help="a day is 10 MB on the default grid")
+    parser.add_argument("--grid", default="64x128")
     parser.add_argument("--source", type=Path)
     options = parser.parse_args()
     with tempfile.TemporaryDirectory(dir=options.folder) as name:
         folder = Path(name).resolve()
         source = options.source.resolve() if options.source else folder / "sample.nc"
         if not options.source:
-            flags = ["--days", options.days, "--grid", "64x128", "--variables", "t", "--quiet"]
+            flags = ["--days", options.days, "--grid", options.grid, "--variables", "t", "--quiet"]
             measure([*NC2ZARR, "sample", source, *flags])
         stores = list(write_stores(source, folder))
         report(*measure_all(stores, folder))
