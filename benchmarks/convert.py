@@ -1,24 +1,23 @@
-"""Convert one file: nc2zarr against its peers and against the floor.
+"""Convert NetCDF: nc2zarr against its peers and against the floor.
 
-    python benchmarks/convert.py FOLDER [--parts race,layouts,growth,groups] [--jobs plain]
+    python benchmarks/convert.py FOLDER [--parts race,dask,layouts,growth,groups] [--jobs plain]
 
 Inputs are made in FOLDER with `nc2zarr sample`, unless files of their names are there.
 """
 
 import argparse
-import subprocess
 import sys
 from pathlib import Path
 
-from harness import NC2ZARR, measure, print_table, remove, take_turns
+from harness import NC2ZARR, floor, measure, print_table, remove, take_turns
 
-HERE = Path(__file__).parent
+PEERS = [sys.executable, Path(__file__).with_name("convert_peers.py")]
 STORAGE = {"plain": "plain", "deflate": "deflate", "packed3": "packed"}
-CHUNKS = {"time": 24, "level": 13, "lat": 64, "lon": 128}
 DAYS = 180  # hourly: 1.84 GB of float32
-GIVEN = ["--chunks", ",".join(f"{dim}={length}" for dim, length in CHUNKS.items())]
-UNSHARDED = [*GIVEN, "--shards", "none"]
-SHARDED = [*GIVEN, "--shards", "time=240"]
+DIMS = ("time", "level", "lat", "lon")
+CHUNKS = dict.fromkeys(STORAGE, (24, 13, 64, 128))
+CHUNKS |= {"daily": (240, 13, 32, 64), "series": (24 * DAYS, 1, 16, 16)}
+SHARDS = "time=240"
 
 
 def sample(path: Path, storage: str, days: int) -> Path:
@@ -28,81 +27,106 @@ def sample(path: Path, storage: str, days: int) -> Path:
     return path
 
 
-def ours(source: Path, store: Path, *flags: str) -> list[object]:
-    return [*NC2ZARR, "convert", source, store, "--quiet", *flags]
+def sources(folder: Path, job: str) -> list[Path]:
+    """`series` reads the file of `deflate`, and `daily` the same values in files of 12 steps."""
+    name = job if job in STORAGE else "deflate"
+    whole = sample(folder / f"{name}.nc", STORAGE[name], DAYS)
+    if job != "daily":
+        return [whole]
+    if not (folder / job).exists():
+        measure([*PEERS, "split", whole, folder / job])
+    return sorted((folder / job).glob("*.nc"))
 
 
-def peer(name: str, source: Path, store: Path) -> list[object]:
-    lengths = ",".join(map(str, CHUNKS.values()))
-    return [sys.executable, HERE / "convert_peers.py", name, source, store, lengths]
+def ours(files: list[Path], store: Path, *flags: str) -> list[object]:
+    return [*NC2ZARR, "convert", *files, store, "--quiet", *flags]
 
 
-def floor(source: Path, store: Path, repeat: int) -> float:
+def given(job: str, shards: str = "none") -> list[str]:
+    lengths = ",".join(f"{dim}={n}" for dim, n in zip(DIMS, CHUNKS[job], strict=True))
+    return ["--chunks", lengths, "--shards", shards]
+
+
+def peer(name: str, job: str, files: list[Path], store: Path) -> list[object]:
+    return [*PEERS, name, store, ",".join(map(str, CHUNKS[job])), *files]
+
+
+def floor_of(files: list[Path], store: Path, flags: list[str], repeat: int) -> float:
     remove(store)
-    measure(ours(source, store, *UNSHARDED, "--verify", "none"))
-    command = [sys.executable, HERE / "floor.py", store / "t", source]
-    return min(float(subprocess.check_output(command)) for _ in range(repeat))
+    measure(ours(files, store, *flags, "--verify", "none"))
+    return floor(store / "t", files, repeat)
 
 
-def race(inputs: dict[str, Path], store: Path, repeat: int) -> None:
+def race(inputs: dict[str, list[Path]], store: Path, repeat: int) -> None:
     rows = []
-    for job, source in inputs.items():
+    for job, files in inputs.items():
         commands = {
-            "nc2zarr": ours(source, store, *UNSHARDED),
-            "unverified": ours(source, store, *UNSHARDED, "--verify", "none"),
-            **{
-                name: peer(name, source, store) for name in ("xarray", "distributed", "tensorstore")
-            },
+            "nc2zarr": ours(files, store, *given(job)),
+            "unverified": ours(files, store, *given(job), "--verify", "none"),
+            **{name: peer(name, job, files, store) for name in ("xarray", "tensorstore")},
         }
         costs = take_turns(commands, repeat, lambda: remove(store))
-        cells = [f"{cost.wall:.2f} s, {cost.peak_mb:.0f} MB" for cost in costs.values()]
-        least = floor(source, store, repeat)
+        cells = [f"{cost.wall:.2f} s, {cost.peak_mb:,.0f} MB" for cost in costs.values()]
+        least = floor_of(files, store, given(job), repeat)
         rows.append([job, *cells, f"{least:.2f} s", costs["nc2zarr"].wall / least])
     print_table(["Job", *commands, "floor", "nc2zarr / floor"], rows)
 
 
-def layouts(inputs: dict[str, Path], store: Path, repeat: int) -> None:
-    flags = {"given chunks": UNSHARDED, "default layout": [], "shards": SHARDED}
+def dask(inputs: dict[str, list[Path]], store: Path, repeat: int) -> None:
     rows = []
-    for job, source in inputs.items():
-        commands = {name: ours(source, store, *own) for name, own in flags.items()}
+    for job, files in inputs.items():
+        commands = {
+            "--executor dask": ours(files, store, *given(job), "--executor", "dask"),
+            "distributed": peer("distributed", job, files, store),
+        }
+        own, other = take_turns(commands, repeat, lambda: remove(store)).values()
+        rows.append([job, own.wall, other.wall, other.wall / own.wall])
+    print_table(["Job", *commands, "Times as fast"], rows)
+
+
+def layouts(inputs: dict[str, list[Path]], store: Path, repeat: int) -> None:
+    rows = []
+    for job in (job for job in inputs if job in STORAGE):
+        flags = {"given chunks": given(job), "shards": given(job, SHARDS), "default": []}
+        flags["time series"] = ["--access", "timeseries"]
+        commands = {name: ours(inputs[job], store, *own) for name, own in flags.items()}
         costs = take_turns(commands, repeat, lambda: remove(store)).values()
-        rows.append([job, *(f"{cost.wall:.2f} s, {cost.peak_mb:.0f} MB" for cost in costs)])
-    print_table(["Job", *flags], rows)
+        floors = [floor_of(inputs[job], store, own, repeat) for own in list(flags.values())[2:]]
+        rows.append([job, *(cost.wall for cost in costs), *floors])
+    columns = ["given chunks", "shards", "default", "time series"]
+    print_table(["Job", *columns, *(f"floor: {name}" for name in columns[2:])], rows)
 
 
-def growth(inputs: dict[str, Path], store: Path, repeat: int) -> None:
+def growth(inputs: dict[str, list[Path]], store: Path, repeat: int) -> None:
     """Peak memory for all of an input, and for its first tenth."""
     rows = []
-    for job, source in inputs.items():
+    for job in (job for job in inputs if job in STORAGE):
+        (source,) = inputs[job]
         tenth = sample(source.with_stem(f"{job}-tenth"), STORAGE[job], DAYS // 10)
-        for name, flags in (("chunks", UNSHARDED), ("shards", SHARDED)):
-            commands = {path.name: ours(path, store, *flags) for path in (tenth, source)}
+        for name, flags in (("chunks", given(job)), ("shards", given(job, SHARDS))):
+            commands = {path.name: ours([path], store, *flags) for path in (tenth, source)}
             costs = take_turns(commands, 1, lambda: remove(store)).values()
             rows.append([f"{job}, {name}", *(f"{cost.peak_mb:.0f} MB" for cost in costs)])
     print_table(["Job", f"{DAYS // 10} days", f"{DAYS} days"], rows)
 
 
-def groups(inputs: dict[str, Path], store: Path, repeat: int) -> None:
+def groups(inputs: dict[str, list[Path]], store: Path, repeat: int) -> None:
     source = store.with_name("groups.nc")
-    measure([sys.executable, HERE / "convert_peers.py", "make-groups", source])
-    cost = take_turns({"": ours(source, store)}, repeat, lambda: remove(store))[""]
+    measure([*PEERS, "make-groups", source])
+    cost = take_turns({"": ours([source], store)}, repeat, lambda: remove(store))[""]
     print_table(["Job", "nc2zarr"], [["472 groups of 3 variables", f"{cost.wall:.2f} s"]])
 
 
 def main() -> None:
-    parts = {part.__name__: part for part in (race, layouts, growth, groups)}
+    parts = {part.__name__: part for part in (race, dask, layouts, growth, groups)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder", type=Path)
     parser.add_argument("--parts", default=",".join(parts))
-    parser.add_argument("--jobs", default=",".join(STORAGE))
+    parser.add_argument("--jobs", default=",".join(CHUNKS))
     parser.add_argument("--repeat", type=int, default=3)
     options = parser.parse_args()
     options.folder.mkdir(parents=True, exist_ok=True)
-    inputs = {
-        job: sample(options.folder / f"{job}.nc", STORAGE[job], DAYS)
-        for job in options.jobs.split(",")
-    }
+    inputs = {job: sources(options.folder, job) for job in options.jobs.split(",")}
     store = options.folder / "out.zarr"
     for part in options.parts.split(","):
         parts[part](inputs, store, options.repeat)

@@ -18,7 +18,7 @@ import sys
 import tempfile
 from pathlib import Path
 
-from harness import NC2ZARR, measure, print_table, remove, take_turns
+from harness import NC2ZARR, floor, measure, print_table, remove, take_turns
 
 from nc2zarr.machine import usable_cores
 from nc2zarr.model.sizes import parse_size
@@ -100,6 +100,8 @@ def peers(folder, kept, options):
     commands |= {peer: [environment(peer, kept), script, peer, *job] for peer in REQUIREMENTS}
     check = [sys.executable, "-c", CHECK, store, output]
     compare(commands, folder, options.repeat, lambda: measure(check))
+    measure(commands["nc2zarr, verified"])
+    print(f"\nFloor, without a stage: {floor(output / 't', [store / 't'], options.repeat):.2f} s")
 
 
 def budget(folder, kept, options):
