@@ -195,10 +195,11 @@ def test_workers_hold_two_batches_however_far_ahead_the_simulation_is(client, ou
 
 
 def test_a_bucket_can_be_written_and_continued(client):
-    url = s3.new_url()
+    # Without a server this skips, which it must do before any rank waits for a consumer.
+    url, options = s3.new_url(), s3.options()
     for steps in (range(2), range(1, 3)):
         ranks = simulate(client, steps)
-        ingest(url, client, storage_option=s3.options())
+        ingest(url, client, storage_option=options)
         ranks.results()
     holds(s3.zarr_store(url), range(3))
 
