@@ -7,9 +7,10 @@ Inputs are made in FOLDER with `nc2zarr sample`, unless files of their names are
 
 import argparse
 import sys
+from collections.abc import Callable
 from pathlib import Path
 
-from harness import NC2ZARR, floor, measure, print_table, remove, take_turns
+from harness import NC2ZARR, Cost, floor, measure, print_table, remove, take_turns
 
 PEERS = [sys.executable, Path(__file__).with_name("convert_peers.py")]
 STORAGE = {"plain": "plain", "deflate": "deflate", "packed3": "packed"}
@@ -51,10 +52,10 @@ def peer(name: str, job: str, files: list[Path], store: Path) -> list[object]:
     return [*PEERS, name, store, ",".join(map(str, CHUNKS[job])), *files]
 
 
-def floor_of(files: list[Path], store: Path, flags: list[str], repeat: int) -> float:
-    remove(store)
-    measure(ours(files, store, *flags, "--verify", "none"))
-    return floor(store / "t", files, repeat)
+def floor_of(files: list[Path], model: Path, flags: list[str]) -> Callable[[], Cost]:
+    remove(model)
+    measure(ours(files, model, *flags, "--verify", "none"))
+    return floor(model / "t", files)
 
 
 def race(inputs: dict[str, list[Path]], store: Path, repeat: int) -> None:
@@ -64,12 +65,13 @@ def race(inputs: dict[str, list[Path]], store: Path, repeat: int) -> None:
             "nc2zarr": ours(files, store, *given(job)),
             "unverified": ours(files, store, *given(job), "--verify", "none"),
             **{name: peer(name, job, files, store) for name in ("xarray", "tensorstore")},
+            "floor": floor_of(files, store.with_stem("model"), given(job)),
         }
         costs = take_turns(commands, repeat, lambda: remove(store))
+        least = costs.pop("floor").wall
         cells = [f"{cost.wall:.2f} s, {cost.peak_mb:,.0f} MB" for cost in costs.values()]
-        least = floor_of(files, store, given(job), repeat)
         rows.append([job, *cells, f"{least:.2f} s", costs["nc2zarr"].wall / least])
-    print_table(["Job", *commands, "floor", "nc2zarr / floor"], rows)
+    print_table(["Job", *commands, "nc2zarr / floor"], rows)
 
 
 def dask(inputs: dict[str, list[Path]], store: Path, repeat: int) -> None:
@@ -87,14 +89,18 @@ def dask(inputs: dict[str, list[Path]], store: Path, repeat: int) -> None:
 def layouts(inputs: dict[str, list[Path]], store: Path, repeat: int) -> None:
     rows = []
     for job in (job for job in inputs if job in STORAGE):
-        flags = {"given chunks": given(job), "shards": given(job, SHARDS), "default": []}
-        flags["time series"] = ["--access", "timeseries"]
-        commands = {name: ours(inputs[job], store, *own) for name, own in flags.items()}
+        files, series = inputs[job], ["--access", "timeseries"]
+        commands = {
+            "given chunks": ours(files, store, *given(job)),
+            "shards": ours(files, store, *given(job, SHARDS)),
+            "default": ours(files, store),
+            "its floor": floor_of(files, store.with_stem("model"), []),
+            "time series": ours(files, store, *series),
+            "their floor": floor_of(files, store.with_stem("model-series"), series),
+        }
         costs = take_turns(commands, repeat, lambda: remove(store)).values()
-        floors = [floor_of(inputs[job], store, own, repeat) for own in list(flags.values())[2:]]
-        rows.append([job, *(cost.wall for cost in costs), *floors])
-    columns = ["given chunks", "shards", "default", "time series"]
-    print_table(["Job", *columns, *(f"floor: {name}" for name in columns[2:])], rows)
+        rows.append([job, *(cost.wall for cost in costs)])
+    print_table(["Job", *commands], rows)
 
 
 def growth(inputs: dict[str, list[Path]], store: Path, repeat: int) -> None:
@@ -130,8 +136,9 @@ def main() -> None:
     store = options.folder / "out.zarr"
     for part in options.parts.split(","):
         parts[part](inputs, store, options.repeat)
-        print()
-    remove(store)
+        print(flush=True)
+    for name in ("out", "model", "model-series"):
+        remove(store.with_stem(name))
 
 
 if __name__ == "__main__":

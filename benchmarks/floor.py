@@ -5,7 +5,8 @@
 A SOURCE is a NetCDF file, or the folder of a Zarr v2 array. On all cores, with reused buffers, it
 reads the sources and decodes their chunks; then it reads and decodes each chunk of a finished,
 unsharded array, encodes it again and writes it. It leaves out start-up, headers, moving values
-between the two layouts, stages, checksums and statistics.
+between the two layouts, stages, checksums and statistics. It prints the time on
+the clock, and that on all cores.
 """
 
 import json
@@ -94,10 +95,10 @@ def main(array, sources):
             job()
 
     os.sync()
-    began = time.perf_counter()
+    began, used = time.perf_counter(), time.process_time()
     with ThreadPoolExecutor(cores) as pool:
         list(pool.map(share, range(cores)))
-    print(time.perf_counter() - began)
+    print([time.perf_counter() - began, time.process_time() - used])
     shutil.rmtree(copy)
 
 

@@ -1,5 +1,6 @@
 """What the benchmarks share: whole processes, measured in turns, and a Markdown table."""
 
+import json
 import os
 import shutil
 import subprocess
@@ -38,7 +39,7 @@ def measure(command: Sequence[object], **popen: object) -> Cost:
 
 
 def take_turns(
-    commands: Mapping[str, Sequence[object]],
+    commands: Mapping[str, Sequence[object] | Callable[[], Cost]],
     repeat: int = 3,
     before: Callable[[], None] = lambda: None,
 ) -> dict[str, Cost]:
@@ -48,14 +49,14 @@ def take_turns(
         for name, command in commands.items():
             before()
             os.sync()  # or the kernel would write out an earlier run during this one
-            costs[name].append(measure(command))
+            costs[name].append(command() if callable(command) else measure(command))
     return {name: min(runs) for name, runs in costs.items()}
 
 
-def floor(array: Path, sources: Sequence[Path], repeat: int) -> float:
-    """Return the least time in which a finished, unsharded array could have been made."""
+def floor(array: Path, sources: Sequence[Path]) -> Callable[[], Cost]:
+    """Return a runner that times the least work in which an unsharded array could be made."""
     command = [sys.executable, Path(__file__).with_name("floor.py"), array, *sources]
-    return min(float(subprocess.check_output(command)) for _ in range(repeat))
+    return lambda: Cost(*json.loads(subprocess.check_output(command)), peak_mb=0)
 
 
 def remove(path: Path) -> None:

@@ -96,12 +96,14 @@ def peers(folder, kept, options):
     store, output = write_maps(kept, days), folder / "out.zarr"
     job = [store, output, folder / "scratch", f"{24 * days},1,16,16", budget, usable_cores()]
     commands = {"nc2zarr, verified": ours("rechunk", store, folder, "--max-memory", budget)}
+    commands["nc2zarr --verify none"] = [*commands["nc2zarr, verified"], "--verify", "none"]
     script = Path(__file__).with_name("rechunk_peers.py")
     commands |= {peer: [environment(peer, kept), script, peer, *job] for peer in REQUIREMENTS}
     check = [sys.executable, "-c", CHECK, store, output]
-    compare(commands, folder, options.repeat, lambda: measure(check))
+    clear(folder)
     measure(commands["nc2zarr, verified"])
-    print(f"\nFloor, without a stage: {floor(output / 't', [store / 't'], options.repeat):.2f} s")
+    commands["floor, with no stage"] = floor(output.rename(folder / "model") / "t", [store / "t"])
+    compare(commands, folder, options.repeat, lambda: measure(check))
 
 
 def budget(folder, kept, options):
