@@ -98,7 +98,7 @@ def deisa(address):
         ends.append(time.time())
 
     taker.execute_callbacks()
-    print(json.dumps({"ended": max(ends), "steps": len(ends)}))
+    print(json.dumps({"ended": max(ends, default=time.time()), "steps": len(ends)}))
 
 
 def plain_socket(nbytes, steps):
