@@ -75,6 +75,7 @@ def through_ingest(address, *run):
 def through_analysis(consumer, output, address, *run, **where):
     began, stalled = simulate(output, address, *run, **where)
     (said,) = answers(consumer)
+    assert said["steps"] >= run[1] - 1, f"{output} lost steps: {said}"
     if said["steps"] != run[1]:
         print(
             f"Through {output}, {said['steps']} of {run[1]} steps were analysed.", file=sys.stderr
@@ -87,11 +88,11 @@ def through_adapter(address, *run):
 
 
 def through_deisa(python, *run):
+    """Each run gets a new cluster, since on a used one deisa-dask takes the run for ended."""
     with cluster(python) as address:
-        for each in (WARM_UP, run):
-            consumer = start("deisa", address, python=python)
-            found = through_analysis(consumer, "deisa", address, *each, python=python)
-    return found
+        answers(start("warm_deisa", address, python=python))
+        consumer = start("deisa", address, python=python)
+        return through_analysis(consumer, "deisa", address, *run, python=python)
 
 
 def output_rows(blocks, deisa, repeat):

@@ -86,6 +86,15 @@ def adapter(address, work):
         print(json.dumps({"ended": time.time(), "steps": len(maxima)}))
 
 
+def warm_deisa(address):
+    import dask.array
+    from distributed import Client
+
+    with Client(address) as client:
+        client.run(lambda: bool(__import__("deisa.dask")))
+        dask.array.ones(8, chunks=1).max().compute()
+
+
 def deisa(address):
     os.environ["DEISA_DASK_SCHEDULER_ADDRESS"] = address
     from deisa.dask import Deisa
@@ -98,7 +107,7 @@ def deisa(address):
         ends.append(time.time())
 
     taker.execute_callbacks()
-    print(json.dumps({"ended": max(ends, default=time.time()), "steps": len(ends)}))
+    print(json.dumps({"ended": max(ends), "steps": len(ends)}))
 
 
 def plain_socket(nbytes, steps):
@@ -124,5 +133,7 @@ def plain_socket(nbytes, steps):
 
 
 if __name__ == "__main__":
-    roles = {role.__name__: role for role in (cluster, rank, adapter, deisa, plain_socket)}
+    roles = {
+        role.__name__: role for role in (cluster, rank, adapter, warm_deisa, deisa, plain_socket)
+    }
     roles[sys.argv[1]](*sys.argv[2:])
