@@ -94,6 +94,9 @@ def main(array, sources):
         for job in jobs[first::cores]:
             job()
 
+    # A conversion finds its chunks in the page cache, which may have dropped these by now.
+    for path in filter(Path.is_file, array.rglob("*")):
+        read(path, 0, path.stat().st_size)
     os.sync()
     began, used = time.perf_counter(), time.process_time()
     with ThreadPoolExecutor(cores) as pool:
