@@ -58,6 +58,16 @@ def floor_of(files: list[Path], model: Path, flags: list[str]) -> Callable[[], C
     return floor(model / "t", files)
 
 
+def prepare(store: Path) -> None:
+    """Touch the memory that a run will take.
+
+    A virtual machine hands free pages back to its host. A run that gets those takes up to twice as
+    long, whichever tool it is.
+    """
+    remove(store)
+    measure([sys.executable, "-c", f"import numpy; numpy.ones({3 * 10**9}, 'u1')"])
+
+
 def race(inputs: dict[str, list[Path]], store: Path, repeat: int) -> None:
     rows = []
     for job, files in inputs.items():
@@ -67,7 +77,7 @@ def race(inputs: dict[str, list[Path]], store: Path, repeat: int) -> None:
             **{name: peer(name, job, files, store) for name in ("xarray", "tensorstore")},
             "floor": floor_of(files, store.with_stem("model"), given(job)),
         }
-        costs = take_turns(commands, repeat, lambda: remove(store))
+        costs = take_turns(commands, repeat, lambda: prepare(store))
         least = costs.pop("floor").wall
         cells = [f"{cost.wall:.2f} s, {cost.peak_mb:,.0f} MB" for cost in costs.values()]
         rows.append([job, *cells, f"{least:.2f} s", costs["nc2zarr"].wall / least])
@@ -98,7 +108,7 @@ def layouts(inputs: dict[str, list[Path]], store: Path, repeat: int) -> None:
             "time series": ours(files, store, *series),
             "their floor": floor_of(files, store.with_stem("model-series"), series),
         }
-        costs = take_turns(commands, repeat, lambda: remove(store)).values()
+        costs = take_turns(commands, repeat, lambda: prepare(store)).values()
         rows.append([job, *(cost.wall for cost in costs)])
     print_table(["Job", *commands], rows)
 

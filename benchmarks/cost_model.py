@@ -41,7 +41,7 @@ from nc2zarr.options.request import Request
 from nc2zarr.options.running import Remote
 from nc2zarr.options.sampling import Sampling
 from nc2zarr.planners.axes import axis_roles
-from nc2zarr.planners.cost import DELIVERY, FILE_SYSTEMS, read_cost
+from nc2zarr.planners.cost import DELIVERY, read_cost
 from nc2zarr.storage.open import open_storage
 from nc2zarr.workflows.convert import convert
 from nc2zarr.workflows.sample import write_sample
@@ -161,9 +161,6 @@ def report(rows, chosen, fs):
         f"{ms(first_byte)} ms, {ms(latency)} ms a request and {format_size(1 / per_byte)}/s.\n"
     )
     races(chosen, by_layout)
-    if FILE_SYSTEMS[fs].least_file:
-        print("\nAmong the layouts with shards:\n")
-        races(chosen, {layout: rows for layout, rows in by_layout.items() if "shards" in layout})
 
 
 def races(chosen, by_layout):
