@@ -14,6 +14,7 @@ from support.files import assert_same, read_store, snapshot, write_weather
 from nc2zarr import machine
 from nc2zarr.storage.local import LocalStorage
 from nc2zarr.store.journal import Journal
+from nc2zarr.workflows.pipeline.stages import Stage
 
 SERIES = ("--chunks", "time=-1,lat=8,lon=16", "--shards", "none", "--workers", 2)
 TIGHT = ("--max-memory", "6MiB", "--scratch", "scratch")
@@ -175,17 +176,28 @@ def test_a_stage_that_is_spoilt_during_the_run_never_reaches_the_store(
 
 
 @pytest.fixture
-def prompt_journal(monkeypatch):
-    add = Journal.add
+def half_released(maps, writes, monkeypatch):
+    """A job that was stopped once half of its stage had gone, with the chunks that it wrote."""
+    add, release = Journal.add, Stage.release
+
+    def release_and_stop(stage, box):
+        release(stage, box)
+        if 2 * sum(path.exists() for path in writes.staged) <= len(writes.staged):
+            monkeypatch.setattr(Stage, "release", release)
+            raise KeyboardInterrupt
+
     monkeypatch.setattr(Journal, "add", lambda self, receipt: (add(self, receipt), self.save()))
+    monkeypatch.setattr(Stage, "release", release_and_stop)
+    job = ("rechunk", maps, "out.zarr", *SERIES, *TIGHT)
+    run(*job, status=130)
+    return job, writes.staged, writes.final
 
 
 def test_a_stage_shrinks_as_the_store_grows_and_a_resume_does_not_miss_it(
-    source, maps, writes, prompt_journal
+    source, writes, half_released
 ):
-    job = ("rechunk", maps, "out.zarr", *SERIES, *TIGHT)
-    staged, _ = writes.of(*job, stop_at=("final", 95))
-    assert 0 < sum(path.exists() for path in staged) < len(staged) * 0.7
+    job, staged, _ = half_released
+    assert any(path.exists() for path in staged)
     assert not writes.of(*job, "--resume")[0]
     assert_same("out.zarr", source)
 
@@ -196,10 +208,10 @@ def test_a_stage_stays_while_the_receipts_of_its_readers_are_unsaved(maps, write
     assert all(path.exists() for path in staged)
 
 
-def test_a_spoilt_region_whose_stage_is_gone_is_staged_again(source, maps, writes, prompt_journal):
-    job = ("rechunk", maps, "out.zarr", *SERIES, *TIGHT)
-    _, final = writes.of(*job, stop_at=("final", 95))
-    final[0].write_bytes(b"")
+def test_a_spoilt_region_whose_stage_is_gone_is_staged_again(source, writes, half_released):
+    job, _, final = half_released
+    for path in final:
+        path.write_bytes(b"")
     assert writes.of(*job, "--resume")[0]
     assert_same("out.zarr", source)
 
