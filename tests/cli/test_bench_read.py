@@ -99,8 +99,9 @@ def test_a_whole_read_is_streamed_in_bounded_memory(tmp_path, monkeypatch):
     monkeypatch.setattr(stopwatch, "PIECE_BYTES", 2**20)
     store = tmp_path / "large.zarr"
     zarr.create_array(store, shape=(96, 512, 512), chunks=(1, 512, 512), dtype="f4", fill_value=1)
-    (row,) = reads(store, "--patterns", "whole", "--reader", "zarr")[0].values()
-    assert row["peak_memory"] < row["wanted_bytes"] / 8
+    for _ in range(3):  # later reads reuse the memory of the first
+        (row,) = reads(store, "--patterns", "whole", "--reader", "zarr")[0].values()
+        assert stopwatch.PIECE_BYTES <= row["peak_memory"] < row["wanted_bytes"] / 8
 
 
 @pytest.mark.parametrize("reader", ["xarray", "zarr"])

@@ -82,7 +82,8 @@ def audit(client: Client, read: Read) -> Audit:
             (moved, values), rise = with_peak_memory(functools.partial(counted_load, box))
             if moved:
                 requests, nbytes = requests + moved.requests, nbytes + moved.nbytes
-            peak = max(peak, rise)
+            # Memory that a reader's thread kept from an earlier read is reused without a rise.
+            peak = max(peak, rise, values.nbytes)
             total += fingerprint(client.physical(values), box)
             del values
     return Audit(moved and Traffic(requests, nbytes), peak, total % MODULUS)
